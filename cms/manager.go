@@ -1,0 +1,89 @@
+package cms
+
+import (
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/uet-go/uet/internal/packet"
+)
+
+// NSCC's gains are specified for this network and scaled to the actual one.
+const (
+	referenceRate = 100_000_000_000
+	referenceRTT  = 12 * time.Microsecond
+)
+
+// windowBDPs is the largest window, in bandwidth-delay products.
+const windowBDPs = 1.5
+
+// A Manager holds what the contexts of one fabric endpoint share, and paces
+// the credit that the endpoint grants.
+type Manager struct {
+	opts       Options
+	random     *rand.Rand
+	host       bool
+	nscc, rccc bool
+	mtu        float64
+	gains      gains
+	timeout    time.Duration // of the fabric profile
+	pacer      pacer
+}
+
+// gains are NSCC's parameters.
+type gains struct {
+	proportional float64       // bytes per round trip and nanosecond below target
+	fair         float64       // bytes per round trip
+	steady       float64       // bytes per adjustment period
+	fast         float64       // bytes per byte acknowledged
+	quickDelay   time.Duration // a delay beyond this counts as a trim
+}
+
+// New returns the Manager of one fabric endpoint. All its choices are drawn
+// from random.
+func New(o Options, random *rand.Rand) *Manager {
+	o = o.effective()
+	m := &Manager{
+		opts: o, random: random, host: o.Jitter > 0, mtu: float64(o.MTU),
+		nscc: o.Algorithm != RCCC, rccc: o.Algorithm != NSCC,
+	}
+	rateScale, delayScale, quickDelay := 1.0, 1.0, time.Duration(math.MaxInt64)
+	if !m.host {
+		rateScale = bytesIn(o.BaseRTT, o.LinkRate) / bytesIn(referenceRTT, referenceRate)
+		delayScale = float64(o.TargetDelay) / float64(referenceRTT)
+		drain := timeFor(o.SwitchQueue, float64(o.LinkRate))
+		// The longest path of a three-tier fabric has six queues.
+		m.timeout = o.BaseRTT + 6*drain
+		if !o.Trimming {
+			quickDelay = max(drain-o.BaseRTT, o.TargetDelay)
+		}
+	}
+	m.gains = gains{
+		proportional: 4 * rateScale * delayScale * m.mtu / float64(o.TargetDelay),
+		fair:         5 * rateScale * m.mtu,
+		steady:       0.15 * rateScale * m.mtu,
+		fast:         0.25 * rateScale,
+		quickDelay:   quickDelay,
+	}
+	m.pacer.rate.share = 1
+	return m
+}
+
+// Options returns the values in effect, which may differ from those asked for.
+func (m *Manager) Options() Options { return m.opts }
+
+// Init makes c a new context. An ordered one keeps to a single path, which it
+// leaves after a timeout, or when it is idle and the path was congested.
+func (m *Manager) Init(c *Context, now packet.Time, ordered bool) {
+	limit := float64(m.opts.MaxWindow)
+	*c = Context{m: m, window: limit, maxWindow: limit}
+	c.rtt.base = m.opts.BaseRTT + m.opts.Jitter
+	c.rtt.smoothed, c.rtt.peak = c.rtt.base, c.rtt.base
+	c.nscc.adjustedAt, c.nscc.decreasedAt = now, now
+	c.paths.init(m, ordered)
+	if m.host {
+		c.initHost(now)
+	}
+	// There is no slow start: the first window goes out on speculation.
+	c.credit = credit{balance: int(c.window), speculating: true}
+}
