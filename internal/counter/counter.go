@@ -23,6 +23,7 @@ const (
 	RxKernelDrops
 	RxForeign
 	TxEntropyNotEchoed
+	TxGSOFailures
 
 	// Framing.
 
@@ -47,6 +48,7 @@ var table = [Len]struct{ name, help string }{
 	RxKernelDrops:      {"rx_kernel_drops", "Packets that the kernel dropped for lack of receive buffer."},
 	RxForeign:          {"rx_foreign_drops", "Packets that were not UET for this FEP, or broke the port rule."},
 	TxEntropyNotEchoed: {"tx_entropy_not_echoed", "Replies that could not leave from the request's source port."},
+	TxGSOFailures:      {"tx_gso_failures", "Times that the kernel could not segment a run, after which packets are sent singly."},
 
 	TxPackets: {"tx_total_packets", "Packets sent, of every kind."},
 	TxBytes:   {"tx_total_bytes", "Bytes sent, from the PDS header on."},

@@ -1,0 +1,64 @@
+package ports
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/uet-go/uet/internal/packet"
+)
+
+func TestRepliesFindTheirSenderAndKeepItsEntropy(t *testing.T) {
+	plan := Plan{}.WithDefaults()
+	claims := rapid.Custom(func(t *rapid.T) Claim {
+		if rapid.Bool().Draw(t, "owns") {
+			return Claim{Plan: plan, Owns: true, Base: plan.Home}
+		}
+		return Claim{Plan: plan, Base: plan.Private(rapid.IntRange(0, plan.Blocks-1).Draw(t, "block"))}
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		deliver := func(from, to Claim, entropy uint16, echo bool) packet.Ports {
+			p := from.Outgoing(&packet.Route{To: packet.FEP{Port: to.Port()}, Entropy: packet.Entropy(entropy), Echo: echo})
+			require.Equal(t, from.Base, p.Source&^(BlockSize-1), "the source is in the sender's block")
+			if from.Owns && to.Owns {
+				require.EqualValues(t, 4793, p.Destination)
+			} else {
+				require.Equal(t, to.Base, p.Destination)
+			}
+			sender, ok := to.Sender(p)
+			require.True(t, ok)
+			require.Equal(t, from.Port(), sender)
+			return p
+		}
+		a, b, entropy := claims.Draw(t, "a"), claims.Draw(t, "b"), rapid.Uint16().Draw(t, "entropy")
+		reply := deliver(b, a, deliver(a, b, entropy, false).Source, true)
+		require.Equal(t, entropy%BlockSize, reply.Source%BlockSize)
+	})
+}
+
+func TestOtherImplementationsMayUseAnySourcePortTowardAnOwner(t *testing.T) {
+	owner := Claim{Plan: Plan{}.WithDefaults(), Owns: true, Base: DefaultHome}
+	sender, ok := owner.Sender(packet.Ports{Source: 0xBEEF, Destination: 4793})
+	require.True(t, ok)
+	reply := owner.Outgoing(&packet.Route{To: packet.FEP{Port: sender}, Entropy: 0xBEEF, Echo: true})
+	require.Equal(t, packet.Ports{Source: 0xBEEF, Destination: 4793}, reply)
+
+	for _, source := range []uint16{0, 16383, 29952, 0xBEEF} {
+		_, ok = owner.Sender(packet.Ports{Source: source, Destination: DefaultHome})
+		require.False(t, ok, "port %d to a base", source)
+	}
+}
+
+func TestValidate(t *testing.T) {
+	require.EqualValues(t, 29951, Plan{}.WithDefaults().Last())
+	require.NoError(t, Plan{Home: 65408, Blocks: 1}.WithDefaults().Validate())
+	for plan, want := range map[Plan]string{
+		{Home: 16385}:            "multiple of 64",
+		{Home: 65408, Blocks: 2}: "do not fit",
+		{Blocks: -1}:             "do not fit",
+		{Owner: 20000}:           "inside the port range 16384-29951",
+	} {
+		require.ErrorContains(t, plan.WithDefaults().Validate(), want)
+	}
+}

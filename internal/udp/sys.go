@@ -1,0 +1,109 @@
+package udp
+
+// This file holds all of the package's unsafe code. The system calls are raw:
+// none can block, so the Go scheduler need not hear of them.
+
+import (
+	"encoding/binary"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/uet-go/uet/internal/packet"
+)
+
+// A sockaddr is a sockaddr_in or a sockaddr_in6.
+type sockaddr [unix.SizeofSockaddrInet6]byte
+
+// newSockaddr returns an address of the right family, and its length. The
+// kernel reads the interface index only for link-local addresses.
+func newSockaddr(v4 bool, index int) (a sockaddr, length uint32) {
+	if v4 {
+		binary.NativeEndian.PutUint16(a[:], unix.AF_INET)
+		return a, unix.SizeofSockaddrInet4
+	}
+	binary.NativeEndian.PutUint16(a[:], unix.AF_INET6)
+	binary.NativeEndian.PutUint32(a[24:], uint32(index))
+	return a, unix.SizeofSockaddrInet6
+}
+
+var v4Prefix = [12]byte{10: 0xff, 11: 0xff}
+
+func isV4(ip *[16]byte) bool { return [12]byte(ip[:12]) == v4Prefix }
+
+func (a *sockaddr) set(v4 bool, ip *[16]byte, port uint16) {
+	binary.BigEndian.PutUint16(a[2:], port)
+	if v4 {
+		copy(a[4:8], ip[12:])
+	} else {
+		copy(a[8:24], ip[:])
+	}
+}
+
+func (a *sockaddr) get(v4 bool) (f packet.FEP) {
+	f.Port = binary.BigEndian.Uint16(a[2:])
+	if v4 {
+		copy(f.IP[:12], v4Prefix[:])
+		copy(f.IP[12:], a[4:8])
+	} else {
+		copy(f.IP[:], a[8:24])
+	}
+	return f
+}
+
+// An intOption is a control message with a value of up to four bytes, which
+// all of those sent and received here are.
+type intOption struct {
+	unix.Cmsghdr
+	value [4]byte
+}
+
+const sizeofIntOption = int(unsafe.Sizeof(intOption{}))
+
+func newIntOption(level, kind int32, size int) (o intOption) {
+	o.Level, o.Type = level, kind
+	o.SetLen(unix.CmsgLen(size))
+	return o
+}
+
+// A message is struct mmsghdr.
+type message struct {
+	unix.Msghdr
+	length uint32
+}
+
+func (m *message) attach(name *sockaddr, nameLength uint32, data *unix.Iovec, options *intOption) {
+	m.Name, m.Namelen = &name[0], nameLength
+	m.Iov, m.Iovlen = data, 1
+	m.Control = (*byte)(unsafe.Pointer(options))
+}
+
+func sendmsg(fd int, m *message) syscall.Errno {
+	_, _, errno := syscall.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(m)), unix.MSG_DONTWAIT)
+	return errno
+}
+
+// sendmmsg returns how many messages were sent, or why the first was not.
+func sendmmsg(fd int, m []message) (int, syscall.Errno) {
+	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&m[0])), uintptr(len(m)), unix.MSG_DONTWAIT, 0, 0)
+	return int(n), errno
+}
+
+// receive fills as many messages as are waiting. An error is one that ICMP
+// reported about an earlier packet, and means no more than silence would.
+func receive(fd int, m []message) int {
+	if len(m) == 1 {
+		n, _, errno := syscall.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&m[0])), unix.MSG_DONTWAIT)
+		if errno != 0 {
+			return 0
+		}
+		m[0].length = uint32(n)
+		return 1
+	}
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVMMSG, uintptr(fd), uintptr(unsafe.Pointer(&m[0])), uintptr(len(m)), unix.MSG_DONTWAIT, 0, 0)
+	if errno != 0 {
+		return 0
+	}
+	return int(n)
+}
