@@ -1,0 +1,121 @@
+package lab
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// A Rate is a link speed in bits per second. Zero means unlimited.
+type Rate uint64
+
+// Units of Rate.
+const (
+	Mbit Rate = 1e6
+	Gbit Rate = 1e9
+)
+
+// Limits that follow from the addressing plan and from veth.
+const (
+	maxHosts  = 250
+	maxPaths  = 64
+	maxRails  = 4
+	maxQueues = 64
+	minMTU    = 1280 // below it the kernel turns IPv6 off
+	maxMTU    = 9216
+)
+
+// Config describes a fabric. The zero value is two hosts back to back.
+type Config struct {
+	// Hosts is the number of hosts, 2 by default.
+	Hosts int
+	// Rails is the number of interfaces on each host (eth0, eth1, ...), each
+	// in a subnet of its own; 1 by default.
+	Rails int
+	// MTU is that of every link, 9000 by default.
+	MTU int
+	// HostMTU overrides MTU on the links of some hosts, by index.
+	HostMTU map[int]int
+	// Queues is the number of receive queues on host interfaces, 1 by default.
+	Queues int
+	// NoOffloads makes hosts segment every packet before the link. Otherwise a
+	// 64 KB batch crosses a host's link as one buffer. Paths always carry
+	// single wire packets.
+	NoOffloads bool
+	// TCP pins the hosts' IPv4 TCP congestion control, such as "cubic".
+	TCP string
+
+	// Paths is the number of equal-cost paths between two routers. With 0 there
+	// are no routers, and none of the fields below may be set.
+	Paths int
+	// Left is how many of the hosts, the first ones, are behind the first
+	// router; half by default. Only traffic between the two sides takes the
+	// paths and meets their faults. For an incast on host 0, set it to 1.
+	Left int
+	// PathRate limits each direction of each path.
+	PathRate Rate
+	// PathMTU overrides MTU on the paths. The routers report larger packets by
+	// ICMP; for a hop that drops them silently see [Faults.MaxPacket].
+	PathMTU int
+	// HostRate limits each link from a router to a host: an incast's bottleneck.
+	HostRate Rate
+	// Buffer is the bytes that can queue at a rate-limited link, 512 KiB by default.
+	Buffer int
+	// Faults are in force from the start.
+	Faults Faults
+}
+
+func (c Config) withDefaults() Config {
+	c.Hosts = cmp.Or(c.Hosts, 2)
+	c.Rails = cmp.Or(c.Rails, 1)
+	c.MTU = cmp.Or(c.MTU, 9000)
+	c.Queues = cmp.Or(c.Queues, 1)
+	if c.Paths > 0 {
+		c.Left = cmp.Or(c.Left, c.Hosts/2)
+		c.PathMTU = cmp.Or(c.PathMTU, c.MTU)
+		c.Buffer = cmp.Or(c.Buffer, 512<<10)
+	}
+	return c
+}
+
+func (c Config) hostMTU(host int) int { return cmp.Or(c.HostMTU[host], c.MTU) }
+
+func (c Config) validate() error {
+	errs := []error{
+		within("hosts", c.Hosts, 2, maxHosts),
+		within("rails", c.Rails, 1, maxRails),
+		within("MTU", c.MTU, minMTU, maxMTU),
+		within("queues", c.Queues, 1, maxQueues),
+		within("paths", c.Paths, 0, maxPaths),
+	}
+	for host, mtu := range c.HostMTU {
+		errs = append(errs, within("a host's index", host, 0, c.Hosts-1), within("a host's MTU", mtu, minMTU, maxMTU))
+	}
+	if c.Paths > 0 {
+		errs = append(errs,
+			within("hosts on the left", c.Left, 1, c.Hosts-1),
+			within("path MTU", c.PathMTU, minMTU, maxMTU),
+			within("buffer", c.Buffer, 2*maxMTU, 1<<28),
+			c.Faults.validate(c.Paths))
+	} else if c.needsRouters() {
+		errs = append(errs, errNoRouters)
+	}
+	return cmp.Or(errs...)
+}
+
+var errNoRouters = errors.New("more than two hosts, rate limits, queues and faults need at least one path")
+
+func (c Config) needsRouters() bool {
+	return slices.Contains([]bool{
+		c.Hosts > 2, c.Left != 0, c.PathRate != 0, c.PathMTU != 0, c.HostRate != 0, c.Buffer != 0,
+		c.Faults.any(),
+	}, true)
+}
+
+func within[T cmp.Ordered](name string, value, low, high T) error {
+	if value >= low && value <= high {
+		return nil
+	}
+	return fmt.Errorf("%s must be from %v to %v, not %v", name, low, high, value)
+}
