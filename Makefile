@@ -1,0 +1,55 @@
+# `make help` lists the targets. A directory adds to them in a *.mk file of its
+# own, by giving a target more prerequisites or appending to these variables.
+
+PREFIX  ?= /usr/local
+DESTDIR ?=
+GO      ?= go
+
+# Debian packages that a target installs if they are missing.
+LAB_PACKAGES   := iproute2 nftables ethtool
+TEST_PACKAGES  := $(LAB_PACKAGES)
+BENCH_PACKAGES := $(LAB_PACKAGES) gcc libc6-dev iperf3 libfabric-dev libfabric-bin ucx-utils
+
+# Build tags that `make test` turns on.
+TEST_TAGS :=
+
+.DEFAULT_GOAL := build
+.PHONY: help build commands test test-packages demo bench bench-packages interop interop-tools fuzz soak lint install deb clean
+
+include $(wildcard */*.mk)
+
+help: ## list the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
+
+build: commands ## build everything into build/
+
+commands:
+	CGO_ENABLED=0 $(GO) build -trimpath -o build/bin/ ./cmd/...
+
+test-packages:
+	@scripts/need-packages $(TEST_PACKAGES) || echo "Tests that need them will be skipped."
+
+test: test-packages ## run the tests; those that need root skip without it
+	$(GO) test -count=1 -timeout 30m -tags "$(TEST_TAGS)" $(ARGS) ./...
+
+# The packages that have tests behind a build tag.
+tagged = $(sort $(dir $(shell grep -rlE '^//go:build .*\b$(1)\b' --include='*_test.go' .)))
+
+interop: build test-packages interop-tools ## test against other people's programs
+	$(GO) test -count=1 -timeout 90m -p 1 -tags "$(TEST_TAGS) interop" $(ARGS) $(call tagged,interop)
+
+soak: build test-packages ## run the very large and very long tests
+	$(GO) test -count=1 -timeout 90m -p 1 -tags "$(TEST_TAGS) soak" $(ARGS) $(call tagged,soak)
+
+fuzz: ## run every fuzz target for a while
+
+lint: ## run go vet and golangci-lint on all code
+	$(GO) vet ./...
+	$(GO) vet -tags "$(TEST_TAGS) interop soak" ./...
+	golangci-lint run ./...
+
+install: build ## install under PREFIX (/usr/local)
+	install -D -t "$(DESTDIR)$(PREFIX)/bin" build/bin/*
+
+clean: ## remove build/
+	rm -rf build
