@@ -23,6 +23,7 @@ const (
 
 const (
 	hostMinTimeout = 5 * time.Millisecond // outlasts most scheduler pauses
+	fairGrowth     = 0.5                  // packets per round, whatever the delay
 	lossCut        = 0.7
 	heavyLoss      = 0.03                  // more than this is taken for congestion
 	lossMemory     = 512                   // packets over which the loss rate is measured
@@ -128,13 +129,14 @@ func (c *Context) hostObserve(now packet.Time, sample time.Duration) {
 	h.usedBefore, h.usedNow = h.usedNow, false
 	h.cautious -= min(h.cautious, 1)
 	floor := hostDelayFloor * c.m.mtu
-	if c.window < floor && c.nscc.savedWindow == 0 {
-		c.setWindow(min(c.window+c.m.mtu/2, floor))
+	if c.nscc.savedWindow == 0 && (h.usedBefore || c.window < floor) {
+		// Equal growth against proportional cuts is what evens out the senders.
+		c.setWindow(c.window + fairGrowth*c.m.mtu)
 	}
 	// A delay that outlasts the smallest window is distance, or other senders'
 	// queue. Only what no packet has beaten for seconds is taken for distance;
 	// otherwise the senders of an incast would outbid each other for ever.
-	if c.window >= floor+c.m.mtu || c.nscc.delay < c.m.opts.TargetDelay {
+	if c.window >= 2*floor || c.nscc.delay < c.m.opts.TargetDelay {
 		h.pinned = 0
 	} else if h.pinned++; h.pinned >= pinnedRounds && time.Duration(h.pinned)*c.rtt.smoothed >= pinnedTime {
 		c.rtt.base, h.pinned = max(c.rtt.base, h.longTerm.value()), 0

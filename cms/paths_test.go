@@ -1,0 +1,78 @@
+package cms
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/uet-go/uet/internal/packet"
+)
+
+// sourcePort is the start of a port block: echoes carry the whole port.
+const sourcePort = 16384
+
+func picks(c *Context, now packet.Time, n int) map[packet.Entropy]int {
+	counts := map[packet.Entropy]int{}
+	for range n {
+		counts[c.PickEntropy(now)]++
+	}
+	return counts
+}
+
+func TestObliviousUsesEveryValueOncePerLap(t *testing.T) {
+	_, c := newContext(Options{Selector: Oblivious})
+	c.OnAck(0, Ack{Entropy: 3, Marked: true})
+	for range 3 {
+		assert.Len(t, picks(c, 0, 64), 64)
+	}
+}
+
+func TestBitmapRestsAPathByItsPenalty(t *testing.T) {
+	_, c := newContext(Options{Selector: Bitmap})
+	c.OnNack(0, Nack{Entropy: sourcePort + 5, Trim: packet.Trimmed})
+	c.OnNack(0, Nack{Entropy: sourcePort + 6, Trim: packet.TrimmedLastHop})
+	counts := picks(c, 0, trimPenalty*63)
+	assert.Zero(t, counts[5])
+	assert.Equal(t, trimPenalty, counts[6], "the last hop says nothing about a path")
+	assert.NotZero(t, picks(c, 0, 128)[5])
+}
+
+func TestGoodValuesAreReusedOldestFirst(t *testing.T) {
+	for _, selector := range []Selector{Mixed, REPS} {
+		_, c := newContext(Options{Selector: selector})
+		c.OnAck(0, Ack{Entropy: sourcePort + 9})
+		c.OnAck(0, Ack{Entropy: sourcePort + 1, Marked: true})
+		c.OnAck(0, Ack{Entropy: sourcePort + 4})
+		assert.Equal(t, []packet.Entropy{9, 4}, []packet.Entropy{c.PickEntropy(0), c.PickEntropy(0)})
+		assert.Greater(t, len(picks(c, 0, 64)), 30, "each is reused once")
+	}
+}
+
+func TestREPSFreezesAfterATimeout(t *testing.T) {
+	_, c := newContext(Options{Selector: REPS})
+	c.OnAck(0, Ack{Entropy: 9})
+	c.OnAck(0, Ack{Entropy: 4})
+	c.OnLoss(1, Loss{Entropy: 7, Timeout: true})
+	assert.Equal(t, map[packet.Entropy]int{9: 10, 4: 10}, picks(c, 2, 20))
+	assert.Greater(t, len(picks(c, at(11*time.Millisecond), 20)), 10)
+}
+
+func TestOrderedContextMovesOnlyWhenSafeOrStuck(t *testing.T) {
+	m, c := newContext(Options{})
+	m.Init(c, 0, true)
+	first := c.PickEntropy(0)
+	c.OnSend(0, 2*mtu)
+	c.OnAck(1, Ack{Bytes: mtu, Entropy: first, Marked: true})
+	assert.Equal(t, first, c.PickEntropy(1), "a packet is in flight")
+	c.OnAck(2, Ack{Bytes: mtu, Entropy: first})
+	second := c.PickEntropy(2)
+	assert.NotEqual(t, first, second)
+
+	c.OnSend(2, 3*mtu)
+	c.OnLoss(3, Loss{Bytes: mtu, Entropy: second, Timeout: true})
+	third := c.PickEntropy(3)
+	assert.NotEqual(t, second, third)
+	c.OnLoss(3, Loss{Bytes: mtu, Entropy: second, Timeout: true})
+	assert.Equal(t, third, c.PickEntropy(3), "one move per dead path")
+}
