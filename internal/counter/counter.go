@@ -33,6 +33,21 @@ const (
 	RxBytes
 	RxBadCRC
 
+	// Security.
+
+	TSSOutAuth
+	TSSOutInvokeFail
+	TSSInAuth
+	TSSInAuthFail
+	TSSInInvalid
+	TSSInInvalidSA
+	TSSInOtherDomain
+	TSSInLate
+	TSSInLocked
+	TSSInTrimmed
+	TSSInCleartext
+	TSSInSealed
+
 	// Transport.
 
 	RxMalformed
@@ -55,6 +70,19 @@ var table = [Len]struct{ name, help string }{
 	RxPackets: {"rx_total_packets", "Packets received, of every kind."},
 	RxBytes:   {"rx_total_bytes", "Bytes received, from the PDS header on."},
 	RxBadCRC:  {"rx_bad_crc_drops", "Packets whose CRC was wrong or missing."},
+
+	TSSOutAuth:       {"tss_out_auth_pkts", "Packets sealed."},
+	TSSOutInvokeFail: {"tss_out_invoke_fail", "Packets not sent because the key has sealed all that it may."},
+	TSSInAuth:        {"tss_in_auth_pkts", "Packets authenticated."},
+	TSSInAuthFail:    {"tss_in_auth_fail_pkts", "Packets that were altered, forged or sealed with another key."},
+	TSSInInvalid:     {"tss_in_invalid", "Packets whose TSS header was cut short or not of the domain's form."},
+	TSSInInvalidSA:   {"tss_in_invalid_sa", "Packets sealed with a key that is retired or not yet installed."},
+	TSSInOtherDomain: {"tss_in_other_domain_drops", "Packets of another secure domain, as from another key file."},
+	TSSInLate:        {"tss_in_late_pkts", "Packets of an expired epoch."},
+	TSSInLocked:      {"tss_in_locked_drops", "Packets refused because authentication failures passed the domain's limit."},
+	TSSInTrimmed:     {"tss_in_trimmed_drops", "Trimmed packets dropped because they cannot be authenticated."},
+	TSSInCleartext:   {"tss_in_cleartext_drops", "Packets without a seal, while security is on."},
+	TSSInSealed:      {"tss_in_sealed_drops", "Packets with a seal, while security is off."},
 
 	RxMalformed: {"rx_malformed_drops", "Packets that were cut short or held a reserved value."},
 }

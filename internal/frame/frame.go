@@ -8,10 +8,11 @@ import (
 
 	"github.com/uet-go/uet/internal/counter"
 	"github.com/uet-go/uet/internal/packet"
+	"github.com/uet-go/uet/tss"
+	"github.com/uet-go/uet/wire"
 )
 
 const (
-	crcLen     = 4
 	udpLen     = 8
 	entropyLen = 4
 
@@ -36,8 +37,11 @@ type Codepoints struct {
 // Options configure a Framer.
 type Options struct {
 	Link packet.LinkInfo
-	// CRC adds and requires the CRC trailer.
+	// CRC adds and requires the CRC trailer, unless there is a Domain.
 	CRC bool
+	// Domain, if not nil, seals every packet sent and must open every packet
+	// received.
+	Domain *tss.Domain
 	// Trimming lets switches trim the data that is sent.
 	Trimming bool
 	DSCP     Codepoints
@@ -63,6 +67,9 @@ type Framer struct {
 	ipv4     bool
 	rawIP    bool
 	crc      bool
+	domain   *tss.Domain
+	trimming bool
+	refusal  Refusal
 	overhead int
 	tos      [packet.Control + 1]uint8
 	trim     [dscpCount]packet.Trim
@@ -82,17 +89,21 @@ func New(o Options) *Framer {
 		local:    o.Link.Local,
 		ipv4:     o.Link.Local.Addr().Is4(),
 		rawIP:    o.Link.RawIP,
-		crc:      o.CRC,
+		crc:      o.CRC && o.Domain == nil,
+		domain:   o.Domain,
+		trimming: o.Trimming,
 	}
 	if f.crc {
-		f.overhead = crcLen
+		f.overhead = wire.CRCLen
+	} else if f.domain != nil {
+		f.overhead = f.domain.Overhead()
 	}
-	f.setCodepoints(o.DSCP, o.Trimming)
+	f.setCodepoints(o.DSCP)
 	return f
 }
 
-func (f *Framer) setCodepoints(c Codepoints, trimming bool) {
-	if !trimming {
+func (f *Framer) setCodepoints(c Codepoints) {
+	if !f.trimming {
 		c.Trimmable, c.Resend, c.NoTrim = c.Data, c.Data, c.Data
 	}
 	f.tos[packet.Data] = c.Trimmable<<ecnBits | ecnCapable

@@ -6,6 +6,7 @@ import (
 	"github.com/uet-go/uet/internal/counter"
 	"github.com/uet-go/uet/internal/crc32c"
 	"github.com/uet-go/uet/internal/packet"
+	"github.com/uet-go/uet/wire"
 )
 
 // Receive checks each datagram of an arrival, passes the good ones to deliver
@@ -32,9 +33,10 @@ func (f *Framer) Receive(a *packet.Arrival, deliver func(*packet.In)) {
 // receiveEqual handles one or more datagrams of one size.
 func (f *Framer) receiveEqual(a *packet.Arrival, datagrams []byte, size int, deliver func(*packet.In)) {
 	checkCRC := f.crc && f.in.Trim == packet.Whole
+	envelope := f.fill(&f.recvEnvelope, &a.From, &f.local, a.Ports, size)
 	var start uint32
 	if checkCRC {
-		start = crc32c.Update(0, f.fill(&f.recvEnvelope, &a.From, &f.local, a.Ports, size))
+		start = crc32c.Update(0, envelope)
 	}
 	for more := true; more; more = len(datagrams) > 0 {
 		bytes, ok := datagrams[:size:size], true
@@ -42,8 +44,14 @@ func (f *Framer) receiveEqual(a *packet.Arrival, datagrams []byte, size int, del
 		if f.tap != nil {
 			f.tap(Datagram{Peer: a.From, Ports: a.Ports, TOS: a.TOS, Bytes: bytes})
 		}
-		if checkCRC {
+		switch {
+		case checkCRC:
 			bytes, ok = f.verify(start, bytes)
+		case f.domain != nil:
+			bytes, ok = f.open(envelope, bytes)
+		case looksSealed(bytes):
+			f.refuse(ErrSealed)
+			ok = false
 		}
 		f.counters[counter.RxPackets]++
 		if ok {
@@ -56,10 +64,18 @@ func (f *Framer) receiveEqual(a *packet.Arrival, datagrams []byte, size int, del
 
 // verify returns the datagram without its CRC, and whether that was right.
 func (f *Framer) verify(start uint32, datagram []byte) ([]byte, bool) {
-	n := len(datagram) - crcLen
+	n := len(datagram) - wire.CRCLen
 	if n >= 0 && crc32c.Update(start, datagram[:n]) == binary.BigEndian.Uint32(datagram[n:]) {
 		return datagram[:n:n], true
 	}
-	f.counters[counter.RxBadCRC]++
+	if looksSealed(datagram) {
+		f.refuse(ErrSealed)
+	} else {
+		f.counters[counter.RxBadCRC]++
+	}
 	return nil, false
+}
+
+func looksSealed(datagram []byte) bool {
+	return len(datagram) >= wire.TSSLen && wire.TypeOf(datagram) == wire.TypeTSS
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/uet-go/uet/internal/counter"
 	"github.com/uet-go/uet/internal/crc32c"
 	"github.com/uet-go/uet/internal/packet"
+	"github.com/uet-go/uet/wire"
 )
 
 // Send writes the batch's packets into the link's frames and commits them. The
@@ -14,6 +15,10 @@ import (
 func (f *Framer) Send(link packet.Link, b *packet.Batch) {
 	for i := range b.Runs {
 		run := &b.Runs[i]
+		if f.domain != nil && !f.domain.CanSeal(run.Count) {
+			f.counters[counter.TSSOutInvokeFail] += uint64(run.Count)
+			continue
+		}
 		tos := f.tos[run.Class]
 		packets := b.Packets[run.First : run.First+run.Count]
 		for len(packets) > 0 && link.Reserve(&f.frames, &run.Route, tos, packets[0].Len()+f.overhead, len(packets)) {
@@ -32,12 +37,15 @@ func (f *Framer) Send(link packet.Link, b *packet.Batch) {
 }
 
 func (f *Framer) write(to *packet.FEP, packets []packet.Out) {
-	if f.crc {
+	switch {
+	case f.crc:
 		f.writeWithCRC(to, packets)
-		return
-	}
-	for i := range packets {
-		join(f.frames.Bytes[i*f.frames.Stride:], &packets[i])
+	case f.domain != nil:
+		f.writeSealed(to, packets)
+	default:
+		for i := range packets {
+			join(f.frames.Bytes[i*f.frames.Stride:], &packets[i])
+		}
 	}
 }
 
@@ -50,7 +58,7 @@ func (f *Framer) writeWithCRC(to *packet.FEP, packets []packet.Out) {
 		p := &packets[i]
 		if p.Len() != size {
 			size = p.Len()
-			start = crc32c.Update(0, f.fill(&f.sendEnvelope, &f.local, to, f.frames.Ports, size+crcLen))
+			start = crc32c.Update(0, f.fill(&f.sendEnvelope, &f.local, to, f.frames.Ports, size+wire.CRCLen))
 		}
 		dst := f.frames.Bytes[i*f.frames.Stride:]
 		binary.BigEndian.PutUint32(dst[size:], crc32c.Copy(start, dst, p.Headers(), p.Payload))
