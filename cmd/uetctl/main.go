@@ -31,7 +31,9 @@ func (e troubleError) Unwrap() error { return e.error }
 
 // subcommands lists the commands. Each lives in the file of its name.
 func subcommands() []*cobra.Command {
-	return []*cobra.Command{}
+	return []*cobra.Command{
+		newKeygenCommand(),
+	}
 }
 
 func main() {

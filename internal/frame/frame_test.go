@@ -77,7 +77,7 @@ func checkRoundTrip(t *rapid.T, o Options) {
 	p.link.Room = rapid.IntRange(1, 5).Draw(t, "room")
 	var packets [][]byte
 	for i, n := range rapid.SliceOf(rapid.SampledFrom([]int{4, 32, 57, 1080, 1080, 4152})).Draw(t, "sizes") {
-		packets = append(packets, bytes.Repeat([]byte{byte(i)}, n))
+		packets = append(packets, bytes.Repeat([]byte{0x80 | byte(i)}, n))
 	}
 	var tapped [2][][]byte
 	for i, f := range []*Framer{p.sender, p.receiver} {
