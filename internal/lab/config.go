@@ -43,8 +43,6 @@ type Config struct {
 	// 64 KB batch crosses a host's link as one buffer. Paths always carry
 	// single wire packets.
 	NoOffloads bool
-	// TCP pins the hosts' IPv4 TCP congestion control, such as "cubic".
-	TCP string
 
 	// Paths is the number of equal-cost paths between two routers. With 0 there
 	// are no routers, and none of the fields below may be set.
@@ -62,6 +60,13 @@ type Config struct {
 	HostRate Rate
 	// Buffer is the bytes that can queue at a rate-limited link, 512 KiB by default.
 	Buffer int
+	// ECN makes rate-limited links mark packets, ever more often as the queue
+	// grows from a fifth of Buffer to four fifths.
+	ECN bool
+	// Trim makes a rate-limited link with a full queue trim what is trimmable
+	// instead of dropping it. With ECN or Trim, trimmed and control packets
+	// skip the queue, and NoOffloads is implied.
+	Trim bool
 	// Faults are in force from the start.
 	Faults Faults
 }
@@ -76,12 +81,17 @@ func (c Config) withDefaults() Config {
 		c.PathMTU = cmp.Or(c.PathMTU, c.MTU)
 		c.Buffer = cmp.Or(c.Buffer, 512<<10)
 	}
+	c.NoOffloads = c.NoOffloads || c.switching() // the switch judges single packets
 	return c
 }
 
+func (c Config) switching() bool { return c.ECN || c.Trim }
+
 func (c Config) hostMTU(host int) int { return cmp.Or(c.HostMTU[host], c.MTU) }
 
-func (c Config) validate() error {
+// Validate says what is wrong with c, if anything.
+func (c Config) Validate() error {
+	c = c.withDefaults()
 	errs := []error{
 		within("hosts", c.Hosts, 2, maxHosts),
 		within("rails", c.Rails, 1, maxRails),
@@ -92,11 +102,14 @@ func (c Config) validate() error {
 	for host, mtu := range c.HostMTU {
 		errs = append(errs, within("a host's index", host, 0, c.Hosts-1), within("a host's MTU", mtu, minMTU, maxMTU))
 	}
+	if c.switching() && c.PathRate == 0 && c.HostRate == 0 {
+		errs = append(errs, errors.New("ECN and trimming need a rate limit, or no queue ever forms"))
+	}
 	if c.Paths > 0 {
 		errs = append(errs,
 			within("hosts on the left", c.Left, 1, c.Hosts-1),
 			within("path MTU", c.PathMTU, minMTU, maxMTU),
-			within("buffer", c.Buffer, 2*maxMTU, 1<<28),
+			within("buffer", c.Buffer, 2*maxMTU, 1<<26),
 			c.Faults.validate(c.Paths))
 	} else if c.needsRouters() {
 		errs = append(errs, errNoRouters)

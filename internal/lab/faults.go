@@ -18,6 +18,8 @@ type Faults struct {
 	// Corrupt flips a bit beyond the UDP or entropy header. It spares TCP and
 	// ICMP, because veth marks every checksum as good.
 	Corrupt float64
+	// Trim cuts trimmable packets short, as if a queue were full.
+	Trim float64
 	// BlackHoles lists paths that stay up and deliver nothing.
 	BlackHoles []int
 	// BlockedPorts lists UDP destination ports that are dropped silently.
@@ -37,6 +39,7 @@ func (f Faults) validate(paths int) error {
 		within("duplication", f.Duplicate, 0, 1),
 		within("reordering", f.Reorder, 0, 1),
 		within("corruption", f.Corrupt, 0, 1),
+		within("trimming", f.Trim, 0, 1),
 		within("the largest packet", f.MaxPacket, 0, maxMTU),
 	}
 	for _, path := range f.BlackHoles {
@@ -70,7 +73,7 @@ func (l *Lab) SetFaults(f Faults) error {
 			return err
 		}
 	}
-	return nil
+	return l.setRandomTrimming(f.Trim)
 }
 
 // ruleset acts where packets leave a path, since they were segmented on their

@@ -17,6 +17,9 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"regexp"
+
+	"github.com/cilium/ebpf"
 )
 
 // ErrUnavailable means that this machine or user cannot build a lab.
@@ -27,9 +30,11 @@ type Lab struct {
 	Hosts   []*Host
 	Routers []Namespace // none, or two
 
-	name   string
-	cfg    Config
-	reaper *reaper
+	name     string
+	cfg      Config
+	reaper   *reaper
+	memory   *ebpf.Map // the switch's, once it is needed
+	trimming float64   // the Faults.Trim in force
 }
 
 // A Host is a namespace with an interface eth0.
@@ -58,9 +63,51 @@ func New(cfg Config) (*Lab, error) {
 	return l, nil
 }
 
+// Up builds a lab that outlives this process, until Down is called with the
+// same name. Its hosts are uet-NAME-h0, uet-NAME-h1 and so on.
+func Up(name string, cfg Config) (*Lab, error) {
+	if !validName.MatchString(name) {
+		return nil, ErrName
+	}
+	l, err := plan("uet-"+name, cfg)
+	if err != nil {
+		return nil, err
+	}
+	if exists(l.name) {
+		return nil, fmt.Errorf("a lab named %s is already up", name)
+	}
+	if err := l.build(); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}
+
+// Down kills the processes in a lab that Up built, and removes it.
+func Down(name string) error {
+	if !validName.MatchString(name) {
+		return ErrName
+	}
+	if !exists("uet-" + name) {
+		return fmt.Errorf("no lab named %s is up", name)
+	}
+	if err := available(); err != nil {
+		return err
+	}
+	return remove("uet-" + name)
+}
+
+var validName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]{0,31}$`)
+
+// ErrName is the error for a name that Up and Down do not accept.
+var ErrName = errors.New("a lab's name is a letter followed by up to 31 letters, digits and underscores")
+
 // Close kills the processes in the lab and removes it.
 func (l *Lab) Close() error {
 	err := remove(l.name)
+	if l.memory != nil {
+		err = errors.Join(err, l.memory.Close())
+		l.memory = nil
+	}
 	if l.reaper != nil {
 		err = errors.Join(err, l.reaper.stop())
 		l.reaper = nil
@@ -71,7 +118,7 @@ func (l *Lab) Close() error {
 // plan names a lab's parts and gives them addresses, creating nothing.
 func plan(name string, cfg Config) (*Lab, error) {
 	cfg = cfg.withDefaults()
-	if err := cfg.validate(); err != nil {
+	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
 	if err := available(); err != nil {

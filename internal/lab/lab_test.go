@@ -21,11 +21,12 @@ import (
 
 func TestHostsReachEachOther(t *testing.T) {
 	for name, cfg := range map[string]lab.Config{
-		"back to back": {Rails: 2, TCP: "reno"},
-		"routed":       {Hosts: 5, Paths: 3, Rails: 2, NoOffloads: true, TCP: "reno"},
+		"back to back": {Rails: 2},
+		"routed":       {Hosts: 5, Paths: 3, Rails: 2, NoOffloads: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := labtest.New(t, cfg)
+			require.NoError(t, l.SetTCP("reno"))
 			for _, addr := range []func(*lab.Host) netip.Addr{addr4, addr6, func(h *lab.Host) netip.Addr { return h.Rails[1] }} {
 				p := newProbe(t, l, addr)
 				p.send(1, 8900)

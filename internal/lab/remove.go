@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"syscall"
@@ -35,6 +36,11 @@ exit $status`
 
 func removalArgs(script, name string) []string {
 	return []string{"-c", script, "uet-lab", name, strconv.Itoa(os.Getpid())}
+}
+
+func exists(name string) bool {
+	paths, _ := filepath.Glob(filepath.Join(namespaceDir, name+"-[hr][0-9]*")) // the pattern is well-formed
+	return len(paths) > 0
 }
 
 func remove(name string) error {

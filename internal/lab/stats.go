@@ -24,6 +24,8 @@ type Stats struct {
 	// Packets that met each of the Faults. Blocked covers black holes, blocked
 	// ports and MaxPacket.
 	Lost, Duplicated, Reordered, Corrupted, Blocked uint64
+	// Packets that a queue marked, and that a queue or Faults.Trim trimmed.
+	Marked, Trimmed uint64
 }
 
 // faultCounters maps the names of the nftables counters to their fields.
@@ -58,6 +60,13 @@ func (l *Lab) Stats() (Stats, error) {
 			return Stats{}, err
 		}
 	}
+	if l.memory != nil {
+		words := make([]uint64, l.memoryWords())
+		if err := l.memory.Lookup(uint32(0), words); err != nil {
+			return Stats{}, err
+		}
+		s.Marked, s.Trimmed = words[wordMarked], words[wordTrimmed]
+	}
 	return s, nil
 }
 
@@ -74,6 +83,7 @@ func (n Namespace) traffic() (map[string]Traffic, error) {
 	}
 	var queues []struct {
 		Dev   string `json:"dev"`
+		Kind  string `json:"kind"`
 		Root  bool   `json:"root"`
 		Drops uint64 `json:"drops"`
 	}
@@ -82,8 +92,8 @@ func (n Namespace) traffic() (map[string]Traffic, error) {
 	}
 	drops := map[string]uint64{}
 	for _, q := range queues {
-		if q.Root {
-			drops[q.Dev] = q.Drops
+		if q.Root || q.Kind == "clsact" { // which counts the switch's drops
+			drops[q.Dev] += q.Drops
 		}
 	}
 	sent := map[string]Traffic{}

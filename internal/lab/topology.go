@@ -169,22 +169,17 @@ func (s *script) bringUp(dev string, a address) {
 
 func (l *Lab) configureHost(host int) error {
 	h := l.Hosts[host]
-	congestion := ""
-	if l.cfg.TCP != "" {
-		congestion = " congctl " + l.cfg.TCP
-	}
 	s := script{"link set lo up"}
 	for rail := range l.cfg.Rails {
 		dev, own, gateway := railName(rail), l.hostAddress(host, rail), gatewayAddress(host, rail)
 		s.bringUp(dev, own)
 		switch {
 		case len(l.Routers) == 0:
-			s.addf("route replace %s dev %s src %s%s", netip.PrefixFrom(own.v4, 24).Masked(), dev, own.v4, congestion)
 		case rail == 0:
-			s.addf("route add default via %s%s", gateway.v4, congestion)
+			s.addf("route add default via %s", gateway.v4)
 			s.addf("route add default via %s", gateway.v6)
 		default:
-			s.addf("route add %s via %s%s", netip.PrefixFrom(own.v4, 16).Masked(), gateway.v4, congestion)
+			s.addf("route add %s via %s", netip.PrefixFrom(own.v4, 16).Masked(), gateway.v4)
 			s.addf("route add %s via %s", netip.PrefixFrom(own.v6, 32).Masked(), gateway.v6)
 		}
 		if l.cfg.NoOffloads {
@@ -194,6 +189,21 @@ func (l *Lab) configureHost(host int) error {
 		}
 	}
 	return h.batch("ip", s)
+}
+
+// SetTCP pins the congestion control, such as "cubic", of new IPv4 TCP
+// connections over eth0. A namespace otherwise inherits the machine's.
+func (l *Lab) SetTCP(algorithm string) error {
+	for i, h := range l.Hosts {
+		route := fmt.Sprintf("default via %s", gatewayAddress(i, 0).v4)
+		if len(l.Routers) == 0 {
+			route = fmt.Sprintf("%s dev eth0 src %s", netip.PrefixFrom(h.Addr, 24).Masked(), h.Addr)
+		}
+		if err := h.batch("ip", script{"route replace " + route + " congctl " + algorithm}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // segment makes an interface send and receive single wire packets.
