@@ -8,13 +8,13 @@ GO      ?= go
 # Debian packages that a target installs if they are missing.
 LAB_PACKAGES   := iproute2 nftables ethtool
 TEST_PACKAGES  := $(LAB_PACKAGES)
-BENCH_PACKAGES := $(LAB_PACKAGES) gcc libc6-dev iperf3 libfabric-dev libfabric-bin ucx-utils
+BENCH_PACKAGES := $(LAB_PACKAGES) gcc libc6-dev iperf3 libfabric-dev libfabric-bin ucx-utils openmpi-bin libopenmpi-dev
 
 # Build tags that `make test` turns on.
 TEST_TAGS :=
 
 .DEFAULT_GOAL := build
-.PHONY: help build commands test test-packages demo bench bench-packages interop interop-tools fuzz soak lint install deb clean
+.PHONY: help build commands test test-packages demo bench bench-packages bench-tools interop interop-tools fuzz soak lint install deb clean
 
 include $(wildcard */*.mk)
 
@@ -31,6 +31,23 @@ test-packages:
 
 test: test-packages ## run the tests; those that need root skip without it
 	$(GO) test -count=1 -timeout 30m -tags "$(TEST_TAGS)" $(ARGS) ./...
+
+bench-packages:
+	@scripts/need-packages $(BENCH_PACKAGES)
+
+build/bench/fabricbench: internal/bench/peers/fabricbench.c | bench-packages
+	@mkdir -p $(@D)
+	$(CC) -O2 -Wall -Wextra -o $@ $< -lfabric
+
+build/bench/mpibench: internal/bench/peers/mpibench.c | bench-packages
+	@mkdir -p $(@D)
+	mpicc.openmpi -O2 -Wall -Wextra -o $@ $<
+
+bench-tools: commands build/bench/fabricbench build/bench/mpibench
+	CGO_ENABLED=0 $(GO) build -o build/bench/ ./internal/bench/...
+
+bench: bench-tools build ## measure UET beside other transports; ARGS=--help for options
+	@build/bench/bench $(ARGS)
 
 # The packages that have tests behind a build tag.
 tagged = $(sort $(dir $(shell grep -rlE '^//go:build .*\b$(1)\b' --include='*_test.go' .)))

@@ -1,0 +1,129 @@
+// Bench runs UET beside other transports through the same lab, in interleaved
+// rounds, and reports ratios. `make bench` builds what it needs and runs it.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"path"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
+)
+
+type options struct {
+	cases, with []string
+	rounds      int
+	duration    time.Duration
+	quick       bool
+	cpus        []int // the client's, then the server's
+	build       string
+}
+
+func main() {
+	log.SetFlags(0)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx)
+	stop()
+	if err != nil {
+		log.Fatal("bench: ", err)
+	}
+}
+
+func run(ctx context.Context) (err error) {
+	var o options
+	pflag.StringSliceVarP(&o.cases, "case", "c", []string{"*"}, "cases to run, as names or patterns")
+	pflag.StringSliceVarP(&o.with, "with", "w", []string{"*"}, "contenders to run, as names or patterns")
+	pflag.IntVarP(&o.rounds, "rounds", "r", 5, "interleaved rounds")
+	pflag.DurationVarP(&o.duration, "duration", "d", time.Second, "length of each run")
+	pflag.BoolVarP(&o.quick, "quick", "q", false, "run only the first of each contender's settings")
+	pflag.IntSliceVar(&o.cpus, "cpus", firstCPUs(), "the client's core and the server's")
+	pflag.StringVar(&o.build, "build", "build", "directory of the built programs")
+	asJSON := pflag.Bool("json", false, "print JSON instead of tables")
+	list := pflag.BoolP("list", "l", false, "list the cases and their contenders")
+	pflag.Parse()
+	if pflag.NArg() > 0 || o.rounds < 1 || o.duration <= 0 || len(o.cpus) != 2 {
+		return errors.New("expected no arguments, a round or more, a duration and two cores; see --help")
+	}
+	if o.build, err = filepath.Abs(o.build); err != nil {
+		return err
+	}
+	chosen, err := o.choose(allCases())
+	if err != nil {
+		return err
+	}
+	if *list {
+		return printList(os.Stdout, chosen)
+	}
+
+	var reports []caseReport
+	for _, c := range chosen {
+		report, failed := runCase(ctx, c, o)
+		if err = errors.Join(err, failed); ctx.Err() != nil {
+			break
+		}
+		reports = append(reports, report)
+		if !*asJSON {
+			report.print(os.Stdout)
+		}
+	}
+	if *asJSON {
+		out := json.NewEncoder(os.Stdout)
+		out.SetIndent("", "  ")
+		err = errors.Join(err, out.Encode(map[string][]caseReport{"cases": reports}))
+	}
+	return err
+}
+
+// choose keeps the cases and contenders that the flags name.
+func (o options) choose(cases []benchCase) ([]benchCase, error) {
+	used := map[string]bool{}
+	named := func(patterns []string, name string) (found bool) {
+		for _, pattern := range patterns {
+			if ok, _ := path.Match(pattern, name); ok { // a malformed pattern is reported as unused
+				used[pattern], found = true, true
+			}
+		}
+		return found
+	}
+	var chosen []benchCase
+	for _, c := range cases {
+		if !named(o.cases, c.name) {
+			continue
+		}
+		c.contenders = slices.DeleteFunc(slices.Clone(c.contenders), func(k contender) bool { return !named(o.with, k.name) })
+		if len(c.contenders) > 0 {
+			chosen = append(chosen, c)
+		}
+	}
+	for _, pattern := range slices.Concat(o.cases, o.with) {
+		if !used[pattern] {
+			return nil, fmt.Errorf("%s matches nothing; see --list", pattern)
+		}
+	}
+	return chosen, nil
+}
+
+// firstCPUs returns the first two cores that this process may use.
+func firstCPUs() []int {
+	var allowed unix.CPUSet
+	if unix.SchedGetaffinity(0, &allowed) != nil {
+		return nil
+	}
+	var cpus []int
+	for cpu := 0; len(cpus) < min(2, allowed.Count()); cpu++ {
+		if allowed.IsSet(cpu) {
+			cpus = append(cpus, cpu)
+		}
+	}
+	return cpus
+}

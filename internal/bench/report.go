@@ -1,0 +1,182 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+)
+
+// A target is a goal for the ratio of the best of some contenders to the best of
+// others, or for the figure itself if there are no others.
+type target struct {
+	of, to string // contenders, separated by "|"
+	goal   float64
+	metric metric // the case's first by default
+}
+
+type caseReport struct {
+	Name    string         `json:"name"`
+	Title   string         `json:"title"`
+	Metrics []metric       `json:"metrics"`
+	Results []result       `json:"results"`
+	Targets []targetReport `json:"targets"`
+}
+
+// A result is a contender at its best setting.
+type result struct {
+	Contender string             `json:"contender"`
+	Setting   string             `json:"setting,omitempty"`
+	Figures   map[metric]summary `json:"figures"` // empty if it failed
+}
+
+type summary struct {
+	Median  float64   `json:"median"`
+	Min     float64   `json:"min"`
+	Max     float64   `json:"max"`
+	Samples []float64 `json:"samples"`
+}
+
+type targetReport struct {
+	Of     string  `json:"of"`
+	To     string  `json:"to,omitempty"`
+	Metric metric  `json:"metric"`
+	Value  float64 `json:"value"`
+	Goal   float64 `json:"goal"`
+	Met    bool    `json:"met"`
+}
+
+func summarize(samples []sample, metrics []metric) map[metric]summary {
+	figures := map[metric]summary{}
+	for _, m := range metrics {
+		var values []float64
+		for _, s := range samples {
+			if value, ok := s[m]; ok {
+				values = append(values, value)
+			}
+		}
+		if n := len(values); n > 0 {
+			sorted := slices.Sorted(slices.Values(values))
+			figures[m] = summary{(sorted[(n-1)/2] + sorted[n/2]) / 2, sorted[0], sorted[n-1], values}
+		}
+	}
+	return figures
+}
+
+// beats reports whether r has a better median than other, or the only one.
+func (r result) beats(other result, m metric) bool {
+	own, ok := r.Figures[m]
+	theirs, contested := other.Figures[m]
+	return ok && (!contested || (own.Median < theirs.Median) == m.lowerIsBetter())
+}
+
+func newReport(c benchCase, trials []*trial) caseReport {
+	r := caseReport{Name: c.name, Title: c.title, Metrics: c.metrics}
+	for _, k := range c.contenders {
+		best := result{Contender: k.name}
+		for _, t := range trials {
+			if t.contender.name != k.name || t.err != nil {
+				continue
+			}
+			figures := summarize(t.samples, append(slices.Clone(c.metrics), cpuPerGB))
+			if this := (result{k.name, t.setting.name, figures}); this.beats(best, c.metrics[0]) {
+				best = this
+			}
+		}
+		r.Results = append(r.Results, best)
+	}
+	for _, t := range c.targets {
+		if judged, ok := r.judge(t); ok {
+			r.Targets = append(r.Targets, judged)
+		}
+	}
+	return r
+}
+
+func (r caseReport) best(contenders string, m metric) (best result, ok bool) {
+	for _, candidate := range r.Results {
+		if slices.Contains(strings.Split(contenders, "|"), candidate.Contender) && candidate.beats(best, m) {
+			best, ok = candidate, true
+		}
+	}
+	return best, ok
+}
+
+// judge reports false if either side of the target was not measured.
+func (r caseReport) judge(t target) (targetReport, bool) {
+	m := t.metric
+	if m == "" {
+		m = r.Metrics[0]
+	}
+	ours, ok := r.best(t.of, m)
+	judged := targetReport{Of: ours.Contender, Metric: m, Value: ours.Figures[m].Median, Goal: t.goal}
+	if t.to != "" {
+		theirs, measured := r.best(t.to, m)
+		ok = ok && measured && theirs.Figures[m].Median > 0
+		judged.To, judged.Value = theirs.Contender, judged.Value/theirs.Figures[m].Median
+	}
+	judged.Met = judged.Value == t.goal || (judged.Value < t.goal) == m.lowerIsBetter()
+	return judged, ok
+}
+
+// figure writes three significant digits, with no exponent.
+func figure(v float64) string {
+	if v == 0 {
+		return "0"
+	}
+	return strconv.FormatFloat(v, 'f', max(0, 2-int(math.Floor(math.Log10(v)))), 64)
+}
+
+func (r caseReport) print(w io.Writer) {
+	fmt.Fprintf(w, "%s: %s\n", r.Name, r.Title)
+	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
+	fmt.Fprint(table, "\t")
+	for _, m := range r.Metrics {
+		fmt.Fprintf(table, "%s (range)\t", m)
+	}
+	fmt.Fprintln(table, "CPU s/GB\tbest setting")
+	for _, result := range r.Results {
+		fmt.Fprintf(table, "  %s\t", result.Contender)
+		for _, m := range r.Metrics {
+			switch f, ok := result.Figures[m]; {
+			case ok:
+				fmt.Fprintf(table, "%s (%s-%s)", figure(f.Median), figure(f.Min), figure(f.Max))
+			case len(result.Figures) == 0:
+				fmt.Fprint(table, "failed")
+			}
+			fmt.Fprint(table, "\t")
+		}
+		if cpu, ok := result.Figures[cpuPerGB]; ok {
+			fmt.Fprint(table, figure(cpu.Median))
+		}
+		fmt.Fprintf(table, "\t%s\n", result.Setting)
+	}
+	table.Flush()
+	for _, t := range r.Targets {
+		verdict, bound := "MISSED", "at least"
+		if t.Met {
+			verdict = "met"
+		}
+		if t.Metric.lowerIsBetter() {
+			bound = "at most"
+		}
+		fmt.Fprintf(table, "  %s\t%s\t%s\t%s %g: %s\n", strings.TrimSuffix(t.Of+" / "+t.To, " / "), t.Metric, figure(t.Value), bound, t.Goal, verdict)
+	}
+	table.Flush()
+	fmt.Fprintln(w)
+}
+
+func printList(w io.Writer, cases []benchCase) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, c := range cases {
+		var names []string
+		for _, k := range c.contenders {
+			names = append(names, k.name)
+		}
+		fmt.Fprintf(table, "%s\t%s\n\t%s\n", c.name, c.title, strings.Join(names, ", "))
+	}
+	return table.Flush()
+}

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/uet-go/uet/internal/lab"
+)
+
+// A metric is a measured quantity, named as in uetperf's JSON.
+type metric string
+
+const (
+	gbps        metric = "gbps"
+	messageRate metric = "msg_per_s"
+	p50         metric = "p50_us"
+	p99         metric = "p99_us"
+	mean        metric = "mean_us"
+	utilization metric = "utilization"
+	fairness    metric = "jain"
+	recovery    metric = "recovered"
+	cpuCores    metric = "cores"        // both ends together, while data flows
+	cpuPerGB    metric = "cpu_s_per_gb" // of payload
+)
+
+func (m metric) lowerIsBetter() bool { return m == p50 || m == p99 || m == mean }
+
+// A sample is the outcome of one run.
+type sample map[metric]float64
+
+// A benchCase is one workload on one fabric.
+type benchCase struct {
+	name, title string
+	fabric      lab.Config
+	size        int
+	metrics     []metric // the first picks a contender's best setting
+	oneHost     bool     // both ends run on the first host
+	contenders  []contender
+	targets     []target
+}
+
+func (c benchCase) latency() bool { return c.metrics[0].lowerIsBetter() }
+
+// A contender is a transport and the program that drives it.
+type contender struct {
+	name     string
+	settings []setting // all are run, and the best is reported
+	lossless bool      // runs with the fabric's faults turned off
+	run      func(context.Context, *trial) (sample, error)
+}
+
+// A setting is one way to tune a contender.
+type setting struct {
+	name string
+	tcp  string // congestion control
+	env  []string
+	args []string
+}
+
+// A trial is one contender at one setting, over all its rounds.
+type trial struct {
+	benchCase
+	options
+	contender contender
+	setting   setting
+	lab       *lab.Lab
+
+	samples []sample
+	err     error
+	// pace is the messages per second last seen, for a program that takes a
+	// count instead of a duration.
+	pace float64
+}
+
+func runCase(ctx context.Context, c benchCase, o options) (caseReport, error) {
+	l, err := lab.New(c.fabric)
+	if err != nil {
+		return newReport(c, nil), err
+	}
+	var trials []*trial
+	for _, k := range c.contenders {
+		settings := k.settings
+		if len(settings) == 0 {
+			settings = []setting{{}}
+		} else if o.quick {
+			settings = settings[:1]
+		}
+		for _, s := range settings {
+			trials = append(trials, &trial{benchCase: c, options: o, contender: k, setting: s, lab: l})
+		}
+	}
+	for round := range o.rounds {
+		for i := range trials {
+			// Each round starts one further on, so that nobody always follows the same neighbour.
+			if t := trials[(i+round)%len(trials)]; t.err == nil && ctx.Err() == nil {
+				t.err = t.runOnce(ctx)
+			}
+		}
+	}
+	errs := []error{l.Close(), ctx.Err()}
+	for _, t := range trials {
+		if t.err != nil && ctx.Err() == nil {
+			errs = append(errs, fmt.Errorf("%s, %s %s: %w", c.name, t.contender.name, t.setting.name, t.err))
+		}
+	}
+	return newReport(c, trials), errors.Join(errs...)
+}
+
+func (t *trial) runOnce(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*t.duration+40*time.Second)
+	defer cancel()
+	if t.setting.tcp != "" {
+		if err := t.lab.SetTCP(t.setting.tcp); err != nil {
+			return err
+		}
+	}
+	if t.fabric.Paths > 0 {
+		faults := t.fabric.Faults
+		if t.contender.lossless {
+			faults = lab.Faults{}
+		}
+		if err := t.lab.SetFaults(faults); err != nil {
+			return err
+		}
+	}
+	s, err := t.contender.run(ctx, t)
+	if err != nil {
+		return err
+	}
+	if _, ok := s[t.metrics[0]]; !ok {
+		return fmt.Errorf("no %s was reported", t.metrics[0])
+	}
+	if s[cpuCores] > 0 && s[gbps] > 0 && !t.latency() {
+		s[cpuPerGB] = s[cpuCores] / (s[gbps] / 8)
+	}
+	t.samples = append(t.samples, s)
+	return nil
+}
