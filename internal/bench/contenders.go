@@ -80,7 +80,10 @@ type provider struct {
 }
 
 var (
-	rxm = provider{"rxm", "tcp;ofi_rxm", overTCP(setting{})}
+	rxm = provider{"rxm", "tcp;ofi_rxm", overTCP(
+		setting{name: "eager to 2 MiB", env: []string{"FI_OFI_RXM_EAGER_LIMIT=2097152"}},
+		setting{name: "defaults"},
+	)}
 	rxd = provider{"rxd", "udp;ofi_rxd", []setting{
 		{name: "default window"},
 		{name: "window of 32", env: []string{"FI_OFI_RXD_MAX_UNACKED=32"}},
