@@ -3,19 +3,18 @@
 #include "textflag.h"
 
 // The CRC32 instruction and the carry-less multiplier are separate units, and
-// each manages about 8 bytes a cycle, so each is given half of every 128-byte
-// block.
+// each manages about 8 bytes a cycle, so they take turns at 32 bytes each.
 //
-// CRC32 reduces the first half to 32 bits. It starts from zero, so no block
-// waits for another. XORing that remainder into the bytes that follow leaves
-// the same CRC as if the first half were zeros, so only the second half need be
-// added to the 64-byte accumulator, which a multiplication moves 128 bytes on.
+// CRC32 reduces its bytes to 32 bits. It starts from zero, so no turn waits for
+// another. XORing that remainder into the bytes that follow leaves the same CRC
+// as if its own were zeros, so only those that follow need be added to an
+// accumulator, which a multiplication moves on by one block of 128 bytes.
 // Memory is read once and in order, which suits the prefetcher.
 //
 //	AX	the CRC so far, inverted
 //	SI, CX	the source and its remaining length
 //	DI	the destination
-//	Y0, Y1	the accumulator
+//	Y0, Y1	the accumulators
 //	Y7	the multipliers
 
 // Moving a 16-byte lane n bytes on multiplies its halves by x^(8n+31) and
@@ -24,33 +23,29 @@ DATA by128<>+0(SB)/8, $0x6992cea2
 DATA by128<>+8(SB)/8, $0x0d3b6092
 GLOBL by128<>(SB), RODATA|NOPTR, $16
 
-DATA by32<>+0(SB)/8, $0x3da6d0cb
-DATA by32<>+8(SB)/8, $0xba4fc28e
-GLOBL by32<>(SB), RODATA|NOPTR, $16
+DATA by64<>+0(SB)/8, $0x740eef02
+DATA by64<>+8(SB)/8, $0x9e4addf8
+GLOBL by64<>(SB), RODATA|NOPTR, $16
 
-#define CRC_32_BYTES(at) \
-	CRC32Q (at+0)(SI), AX  \
-	CRC32Q (at+8)(SI), AX  \
-	CRC32Q (at+16)(SI), AX \
-	CRC32Q (at+24)(SI), AX
+// LOAD reduces 64 bytes to the 32 in data, and leaves AX zero.
+#define LOAD(at, data) \
+	CRC32Q (at+0)(SI), AX          \
+	CRC32Q (at+8)(SI), AX          \
+	CRC32Q (at+16)(SI), AX         \
+	CRC32Q (at+24)(SI), AX         \
+	VMOVD  AX, X4                  \
+	XORL   AX, AX                  \
+	VPXOR  (at+32)(SI), Y4, data
 
-// LOAD_BLOCK leaves the block's second half in low and high, and the remainder
-// of its first half in Y4.
-#define LOAD_BLOCK(low, high) \
-	CRC_32_BYTES(0)      \
-	CRC_32_BYTES(32)     \
-	VMOVDQU 64(SI), low  \
-	VMOVDQU 96(SI), high \
-	VMOVD   AX, X4       \
-	XORL    AX, AX
-
-#define STORE_BLOCK(low, high) \
-	VMOVDQU (SI), Y5     \
-	VMOVDQU 32(SI), Y6   \
-	VMOVDQU Y5, (DI)     \
-	VMOVDQU Y6, 32(DI)   \
-	VMOVDQU low, 64(DI)  \
-	VMOVDQU high, 96(DI) \
+#define COPY_BLOCK \
+	VMOVDQU (SI), Y2   \
+	VMOVDQU 32(SI), Y3 \
+	VMOVDQU 64(SI), Y4 \
+	VMOVDQU 96(SI), Y5 \
+	VMOVDQU Y2, (DI)   \
+	VMOVDQU Y3, 32(DI) \
+	VMOVDQU Y4, 64(DI) \
+	VMOVDQU Y5, 96(DI) \
 	SUBQ    $-128, DI
 
 // FOLD moves sum on by the distance that Y7 stands for, and adds data.
@@ -60,9 +55,9 @@ GLOBL by32<>(SB), RODATA|NOPTR, $16
 	VPXOR      data, Y5, Y5        \
 	VPXOR      Y5, sum, sum
 
-// REDUCE turns the accumulator into the CRC in AX, which must be zero.
+// REDUCE turns the accumulators into the CRC in AX, which must be zero.
 #define REDUCE \
-	VBROADCASTI128 by32<>(SB), Y7 \
+	VBROADCASTI128 by64<>(SB), Y7 \
 	FOLD(Y0, Y1)                  \
 	VEXTRACTI128   $1, Y0, X1     \
 	VMOVQ          X0, DX         \
@@ -103,16 +98,16 @@ TEXT ·updateVector(SB), NOSPLIT, $0-36
 	JB   short
 
 	VBROADCASTI128 by128<>(SB), Y7
-	LOAD_BLOCK(Y0, Y1)
-	VPXOR          Y4, Y0, Y0
+	LOAD(0, Y0)
+	LOAD(64, Y1)
 	SUBQ           $-128, SI
 	SUBQ           $256, CX
 
 	PCALIGN $32
 block:
-	LOAD_BLOCK(Y2, Y3)
-	VPXOR Y4, Y2, Y2
+	LOAD(0, Y2)
 	FOLD(Y0, Y2)
+	LOAD(64, Y3)
 	FOLD(Y1, Y3)
 	SUBQ  $-128, SI
 	SUBQ  $128, CX
@@ -154,19 +149,19 @@ source:
 	JB   short
 
 	VBROADCASTI128 by128<>(SB), Y7
-	LOAD_BLOCK(Y0, Y1)
-	STORE_BLOCK(Y0, Y1)
-	VPXOR          Y4, Y0, Y0
+	LOAD(0, Y0)
+	LOAD(64, Y1)
+	COPY_BLOCK
 	SUBQ           $-128, SI
 	SUBQ           $256, CX
 
 	PCALIGN $32
 block:
-	LOAD_BLOCK(Y2, Y3)
-	STORE_BLOCK(Y2, Y3)
-	VPXOR Y4, Y2, Y2
+	LOAD(0, Y2)
 	FOLD(Y0, Y2)
+	LOAD(64, Y3)
 	FOLD(Y1, Y3)
+	COPY_BLOCK
 	SUBQ  $-128, SI
 	SUBQ  $128, CX
 	JAE   block
