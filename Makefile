@@ -2,6 +2,7 @@
 # own, by giving a target more prerequisites or appending to these variables.
 
 PREFIX  ?= /usr/local
+LIBDIR  ?= $(PREFIX)/lib
 DESTDIR ?=
 GO      ?= go
 
@@ -65,8 +66,22 @@ lint: ## run go vet and golangci-lint on all code
 	$(GO) vet -tags "$(TEST_TAGS) interop soak" ./...
 	golangci-lint run ./...
 
+share = $(DESTDIR)$(PREFIX)/share
+
 install: build ## install under PREFIX (/usr/local)
 	install -D -t "$(DESTDIR)$(PREFIX)/bin" build/bin/*
+	install -D -m 644 -t "$(share)/doc/uet" README.md LICENSE
+	install -D -m 644 -t "$(share)/doc/uet/docs" $(wildcard docs/*.*)
+	install -d "$(share)/bash-completion/completions" "$(share)/zsh/site-functions" "$(share)/fish/vendor_completions.d"
+	set -e; for command in $$(ls build/bin); do \
+		build/bin/$$command completion bash >"$(share)/bash-completion/completions/$$command"; \
+		build/bin/$$command completion zsh >"$(share)/zsh/site-functions/_$$command"; \
+		build/bin/$$command completion fish >"$(share)/fish/vendor_completions.d/$$command.fish"; \
+	done
+
+deb: ## make a Debian package in build/
+	@scripts/need-packages dpkg-dev
+	scripts/make-deb
 
 clean: ## remove build/
 	rm -rf build

@@ -34,6 +34,7 @@ func subcommands() []*cobra.Command {
 	return []*cobra.Command{
 		newDecodeCommand(),
 		newKeygenCommand(),
+		newLabCommand(),
 	}
 }
 

@@ -7,15 +7,6 @@ import (
 	"slices"
 )
 
-// A Rate is a link speed in bits per second. Zero means unlimited.
-type Rate uint64
-
-// Units of Rate.
-const (
-	Mbit Rate = 1e6
-	Gbit Rate = 1e9
-)
-
 // Limits that follow from the addressing plan and from veth.
 const (
 	maxHosts  = 250
@@ -24,6 +15,8 @@ const (
 	maxQueues = 64
 	minMTU    = 1280 // below it the kernel turns IPv6 off
 	maxMTU    = 9216
+	minRate   = Mbit
+	maxRate   = 400 * Gbit
 )
 
 // Config describes a fabric. The zero value is two hosts back to back.
@@ -109,6 +102,8 @@ func (c Config) Validate() error {
 		errs = append(errs,
 			within("hosts on the left", c.Left, 1, c.Hosts-1),
 			within("path MTU", c.PathMTU, minMTU, maxMTU),
+			within("a path's bits per second", cmp.Or(c.PathRate, minRate), minRate, maxRate),
+			within("a host's bits per second", cmp.Or(c.HostRate, minRate), minRate, maxRate),
 			within("buffer", c.Buffer, 2*maxMTU, 1<<26),
 			c.Faults.validate(c.Paths))
 	} else if c.needsRouters() {

@@ -8,18 +8,18 @@ import (
 	"strings"
 )
 
-// Faults says what goes wrong on the paths, in both directions. Fractions are
-// probabilities, from 0 to 1, for each wire packet.
+// Faults says what goes wrong on the paths, in both directions. Shares are of
+// wire packets.
 type Faults struct {
-	Loss      float64
-	Duplicate float64
+	Loss      Share
+	Duplicate Share
 	// Reorder sends packets through a slow queue, where later ones pass them.
-	Reorder float64
+	Reorder Share
 	// Corrupt flips a bit beyond the UDP or entropy header. It spares TCP and
 	// ICMP, because veth marks every checksum as good.
-	Corrupt float64
+	Corrupt Share
 	// Trim cuts trimmable packets short, as if a queue were full.
-	Trim float64
+	Trim Share
 	// BlackHoles lists paths that stay up and deliver nothing.
 	BlackHoles []int
 	// BlockedPorts lists UDP destination ports that are dropped silently.
@@ -109,16 +109,16 @@ func (f Faults) rules() script {
 	if f.MaxPacket > 0 {
 		s.addf("meta length > %d counter name blocked drop", f.MaxPacket)
 	}
-	sometimes := func(p float64, action ...string) {
+	sometimes := func(p Share, action ...string) {
 		const scale = 1_000_000_000
 		if p > 0 {
-			s.addf("numgen random mod %d <= %.0f %s", scale, math.Ceil(min(p, 1)*scale)-1, strings.Join(action, " "))
+			s.addf("numgen random mod %d <= %.0f %s", scale, math.Ceil(float64(min(p, 1))*scale)-1, strings.Join(action, " "))
 		}
 	}
 	sometimes(f.Loss, "counter name lost drop")
 	for i, offset := range corruptible {
 		// Each offset takes an equal share of the packets that are left.
-		share := f.Corrupt / (float64(len(corruptible)) - float64(i)*f.Corrupt)
+		share := f.Corrupt / (Share(len(corruptible)) - Share(i)*f.Corrupt)
 		flip := fmt.Sprintf("@th,%d,8 set @th,%[1]d,8 ^ 16", 8*offset)
 		sometimes(share, "meta l4proto != { tcp, icmp, ipv6-icmp }", flip, "counter name corrupted accept")
 	}

@@ -34,7 +34,7 @@ type Lab struct {
 	cfg      Config
 	reaper   *reaper
 	memory   *ebpf.Map // the switch's, once it is needed
-	trimming float64   // the Faults.Trim in force
+	trimming Share     // the Faults.Trim in force
 }
 
 // A Host is a namespace with an interface eth0.

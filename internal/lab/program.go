@@ -118,7 +118,7 @@ func assemble(memory int, logic func(*program)) asm.Instructions {
 }
 
 // trimAtRandom trims a share of the trimmable packets.
-func (p *program) trimAtRandom(share float64) {
+func (p *program) trimAtRandom(share Share) {
 	p.emit(
 		asm.FnGetPrandomU32.Call(),
 		asm.LoadImm(asm.R1, int64(share*(math.MaxUint32+1)), asm.DWord),

@@ -58,7 +58,7 @@ func (l *Lab) configureQueues(side int) error {
 }
 
 // setRandomTrimming trims a share of the packets that leave each path.
-func (l *Lab) setRandomTrimming(share float64) error {
+func (l *Lab) setRandomTrimming(share Share) error {
 	if share == l.trimming {
 		return nil
 	}
