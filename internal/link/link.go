@@ -2,11 +2,15 @@
 package link
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
+	"github.com/uet-go/uet/afxdp"
 	"github.com/uet-go/uet/internal/counter"
+	"github.com/uet-go/uet/internal/nic"
 	"github.com/uet-go/uet/internal/packet"
 	"github.com/uet-go/uet/internal/ports"
 	"github.com/uet-go/uet/internal/route"
@@ -52,29 +56,61 @@ type Options struct {
 // Open opens a link, and says in a phrase why it is of the kind it is. A kind
 // that was asked for and cannot be had is an error, never a fallback.
 func Open(o Options) (l packet.Link, reason string, err error) {
-	local, err := route.Choose(route.Request{Bind: o.Bind, Interface: o.Interface, Toward: o.Toward})
+	plan, err := Decide(o)
 	if err != nil {
 		return nil, "", err
 	}
-	if o.Counters == nil {
-		o.Counters = new(counter.Set)
-	}
-	switch o.Kind {
-	case UDP:
-		reason = "it was asked for"
-	case Auto, "":
-		reason = "AF_XDP is not in this build"
-	case XDP:
-		return nil, "", errors.New("AF_XDP is not in this build")
-	default:
-		return nil, "", fmt.Errorf("unknown link %q: choose auto, xdp or udp", o.Kind)
-	}
 	sockets, err := udp.Open(udp.Options{
-		Local: local, Plan: ports.Plan{Owner: o.Port, Home: o.HomePort, Blocks: o.Blocks},
-		Claim: o.Claim, IPProtocol: o.IPProtocol, Counters: o.Counters,
+		Local: plan.Local, Plan: ports.Plan{Owner: o.Port, Home: o.HomePort, Blocks: o.Blocks},
+		Claim: o.Claim, IPProtocol: o.IPProtocol, Counters: cmp.Or(o.Counters, new(counter.Set)),
 	})
 	if err != nil {
 		return nil, "", err
 	}
-	return sockets, reason, nil
+	if plan.Kind == UDP {
+		return sockets, plan.Reason, nil
+	}
+	l, err = afxdp.Open(afxdp.Options{Sockets: sockets, Device: plan.Device, ZeroCopyOnly: o.Kind != XDP})
+	switch {
+	case err == nil:
+		return l, plan.Reason, nil
+	case o.Kind == XDP:
+		return nil, "", errors.Join(err, sockets.Close())
+	}
+	return sockets, err.Error(), nil
+}
+
+// A Decision is where Open would open a link, and of which kind.
+type Decision struct {
+	Local  route.Choice
+	Device nic.Device // zero if UDP was asked for
+	Kind   Kind       // XDP or UDP
+	Reason string
+}
+
+// Decide is the part of Open that changes nothing.
+func Decide(o Options) (d Decision, err error) {
+	if !slices.Contains([]Kind{"", Auto, XDP, UDP}, o.Kind) {
+		return d, fmt.Errorf("unknown link %q: choose auto, xdp or udp", o.Kind)
+	}
+	d.Kind, d.Reason = o.Kind, "it was asked for"
+	d.Local, err = route.Choose(route.Request{Bind: o.Bind, Interface: o.Interface, Toward: o.Toward})
+	if err != nil || o.Kind == UDP {
+		return d, err
+	}
+	if d.Device, err = nic.Inspect(d.Local.Index); err == nil {
+		err = d.Device.Usable()
+	}
+	if o.Kind == XDP {
+		return d, err
+	}
+	switch copies := d.Device.Copies(); {
+	case err != nil:
+		d.Kind, d.Reason = UDP, err.Error()
+	case copies != "":
+		d.Kind, d.Reason = UDP, copies+", so sockets with GSO move more data"
+	default:
+		d.Kind, d.Reason = XDP, fmt.Sprintf("the %s driver of %s has zero-copy AF_XDP", d.Device.Driver, d.Device.Name)
+	}
+	return d, nil
 }

@@ -42,6 +42,7 @@ type Options struct {
 
 // A Link is a packet.Link over sockets.
 type Link struct {
+	options  Options
 	info     packet.LinkInfo
 	claim    ports.Claim
 	v4       bool
@@ -67,7 +68,7 @@ func Open(o Options) (*Link, error) {
 			o.Claim, o.Plan.Owner, ports.BlockSize, o.Plan.Private(0), o.Plan.Last())
 	}
 	b := binder{o.Local.Addr, o.Local.Index}
-	l := &Link{claim: ports.Claim{Plan: o.Plan}, v4: b.addr.Is4(), counters: o.Counters, owner: -1, raw: -1}
+	l := &Link{options: o, claim: ports.Claim{Plan: o.Plan}, v4: b.addr.Is4(), counters: o.Counters, owner: -1, raw: -1}
 	l.echo.binder = b
 	open := l.openUDP
 	if o.IPProtocol != 0 {
@@ -182,6 +183,9 @@ func (l *Link) warn(format string, args ...any) {
 
 // Info describes the link.
 func (l *Link) Info() packet.LinkInfo { return l.info }
+
+// Options returns what the link was opened with.
+func (l *Link) Options() Options { return l.options }
 
 // Claim returns the ports that the link holds.
 func (l *Link) Claim() ports.Claim { return l.claim }

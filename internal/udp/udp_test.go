@@ -1,7 +1,6 @@
 package udp
 
 import (
-	"math/rand/v2"
 	"net"
 	"net/netip"
 	"testing"
@@ -16,12 +15,12 @@ import (
 	"github.com/uet-go/uet/internal/packet"
 	"github.com/uet-go/uet/internal/ports"
 	"github.com/uet-go/uet/internal/route"
+	"github.com/uet-go/uet/internal/testenv"
 )
 
 // newHost returns a loopback address that no other test is likely to use.
 func newHost() route.Choice {
-	addr := netip.AddrFrom4([4]byte{127, 201, byte(rand.N(256)), byte(1 + rand.N(254))})
-	return route.Choice{Addr: addr, Interface: "lo", Index: 1, MTU: 65536}
+	return route.Choice{Addr: testenv.Loopback(), Interface: "lo", Index: 1, MTU: 65536}
 }
 
 func open(t *testing.T, o Options) *Link {

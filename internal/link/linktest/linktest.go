@@ -3,6 +3,7 @@ package linktest
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -49,13 +50,22 @@ func Collect(t require.TestingT, l packet.Link, count int) (got []packet.Arrival
 	return got
 }
 
-// Poll waits for a descriptor to be readable, and calls Receive once if it is.
-func Poll(l packet.Link, wait time.Duration) (got []packet.Arrival) {
+// Readable waits for a descriptor to be readable and returns its index, or -1.
+func Readable(l packet.Link, wait time.Duration) int {
 	var fds []unix.PollFd
 	for _, fd := range l.Descriptors() {
 		fds = append(fds, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
 	}
-	if n, _ := unix.Poll(fds, int(wait.Milliseconds())); n <= 0 {
+	for {
+		if _, err := unix.Poll(fds, int(wait.Milliseconds())); !errors.Is(err, unix.EINTR) {
+			return slices.IndexFunc(fds, func(fd unix.PollFd) bool { return fd.Revents != 0 })
+		}
+	}
+}
+
+// Poll waits for a descriptor to be readable, and calls Receive once if one is.
+func Poll(l packet.Link, wait time.Duration) (got []packet.Arrival) {
+	if Readable(l, wait) < 0 {
 		return nil
 	}
 	arrivals := make([]packet.Arrival, 16)
