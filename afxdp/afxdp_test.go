@@ -70,7 +70,7 @@ func TestDamagedFramesAreRefused(t *testing.T) {
 	var a packet.Arrival
 	for here, there := range map[netip.Addr]netip.Addr{here4: there4, here6: there6} {
 		l, frame := newLayout(here.As16(), 7, 0), build(there, here, 7, 0, envelope{}, make([]byte, 20))
-		for n := range len(frame) {
+		for n := range frame {
 			require.False(t, l.parse(&a, frame[:n]), "cut to %d bytes", n)
 		}
 		require.False(t, l.parse(&a, build(there, here, 7, 0, envelope{}, nil)), "empty")

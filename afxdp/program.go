@@ -43,7 +43,7 @@ func attach(d nic.Device, l *layout, c *ports.Claim, nativeOnly bool) (*program,
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("loading the XDP program: %w", err), sockets.Close())
 	}
-	defer code.Close() //nolint:errcheck // The attachment holds its own reference.
+	defer code.Close() // the attachment holds its own reference
 
 	p := &program{sockets: sockets, native: true}
 	options := bpflink.XDPOptions{Program: code, Interface: d.Index, Flags: bpflink.XDPDriverMode}
