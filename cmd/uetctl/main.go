@@ -32,6 +32,7 @@ func (e troubleError) Unwrap() error { return e.error }
 // subcommands lists the commands. Each lives in the file of its name.
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
+		newCheckCommand(),
 		newDecodeCommand(),
 		newKeygenCommand(),
 		newLabCommand(),

@@ -1,0 +1,90 @@
+package check
+
+// A Severity says how sure a finding is.
+type Severity string
+
+// The severities. Only a violation fails a capture.
+const (
+	// A Violation follows from packets that the capture holds, whatever it missed.
+	Violation Severity = "violation"
+	// A Warning is harmful or suspect, but is legal or could come from loss.
+	Warning Severity = "warning"
+)
+
+// A Rule is one thing that is checked.
+type Rule struct {
+	Name     string   `json:"rule"`
+	Severity Severity `json:"severity"`
+	Section  string   `json:"section"` // of UET 1.0
+	Summary  string   `json:"summary"`
+}
+
+type ruleID int
+
+const (
+	ruleIntegrity ruleID = iota
+	ruleMalformed
+	ruleReserved
+	ruleNextHeader
+	ruleModeOpcode
+	ruleZeroPDCID
+	ruleControlAckRequest
+	ruleClearRange
+	rulePayloadLength
+	ruleMessageBounds
+	ruleStartPSN
+	ruleSynAgain
+	rulePeerID
+	ruleModeChanged
+	ruleWrongDirection
+	rulePSNReused
+	ruleRetxFlag
+	ruleClearBack
+	ruleWindow
+	ruleRODSprayed
+	ruleMessageOrder
+	ruleAfterClose
+	ruleAckRange
+	ruleCackBack
+	ruleResponse
+	ruleTailAckRequest
+	ruleAnswerIgnored
+	ruleEntropyEcho
+	ruleFatalNack
+	ruleCount
+)
+
+var rules = [ruleCount]Rule{
+	ruleIntegrity:         {"integrity", Violation, "3.5, 3.7", "a packet's CRC or seal verifies"},
+	ruleMalformed:         {"malformed", Violation, "3.4, 3.5", "a packet holds whole headers of known types"},
+	ruleReserved:          {"reserved-value", Violation, "3.4, 3.5", "no version, opcode or code is reserved"},
+	ruleNextHeader:        {"next-header", Violation, "3.5", "the SES header suits the PDS type"},
+	ruleModeOpcode:        {"mode-opcode", Violation, "3.5.7", "RUDI carries only reads and writes; UUD, and only UUD, carries datagrams"},
+	ruleZeroPDCID:         {"zero-pdcid", Violation, "3.5.8", "PDCID 0 names no PDC"},
+	ruleControlAckRequest: {"control-without-ar", Violation, "3.5.16.4", "a control packet that takes a PSN asks for an ACK"},
+	ruleClearRange:        {"clear-range", Violation, "3.5.17", "CLEAR_PSN lies between the PDC's start and the packet's own PSN"},
+	rulePayloadLength:     {"payload-length", Violation, "3.4", "the payload is as long as the headers say"},
+	ruleMessageBounds:     {"message-bounds", Violation, "3.4", "a packet lies within its message, and eom marks the end"},
+	ruleStartPSN:          {"start-psn", Violation, "3.5.8", "a PDC has one Start_PSN, far from where its PDCID last stopped"},
+	ruleSynAgain:          {"syn-again", Violation, "3.5.8", "syn stays off once the peer's PDCID is known"},
+	rulePeerID:            {"pdcid-changed", Violation, "3.5.8", "both ends keep their PDCIDs for a PDC's life"},
+	ruleModeChanged:       {"mode-changed", Violation, "3.5.8", "a PDC is RUD or ROD, not both"},
+	ruleWrongDirection:    {"wrong-direction", Violation, "3.5.8.3", "only the initiator starts operations on a PDC, and closes it"},
+	rulePSNReused:         {"psn-reused", Violation, "3.5.15", "a PSN names one packet"},
+	ruleRetxFlag:          {"retx-flag", Violation, "3.5.15", "a retransmission sets retx"},
+	ruleClearBack:         {"clear-went-back", Violation, "3.5.17", "CLEAR_PSN never moves back"},
+	ruleWindow:            {"beyond-window", Violation, "3.5.11.13", "no PSN is sent beyond CACK_PSN + MP_RANGE"},
+	ruleRODSprayed:        {"rod-sprayed", Violation, "3.5.7", "ROD keeps to one entropy value"},
+	ruleMessageOrder:      {"message-order", Violation, "3.5.8", "a message takes consecutive PSNs and repeats its header in each"},
+	ruleAfterClose:        {"after-close", Violation, "3.5.8.3", "the Close Command takes a PDC's last PSN"},
+	ruleAckRange:          {"ack-range", Violation, "3.5.12", "an ACK covers only PSNs that the PDC can have sent"},
+	ruleCackBack:          {"cack-went-back", Violation, "3.5.12", "CACK_PSN never moves back"},
+	ruleResponse:          {"response-mismatch", Violation, "3.4", "a response fits the request that it answers"},
+	ruleTailAckRequest:    {"tail-without-ar", Warning, "3.5.12", "the last packet before a pause asks for an ACK"},
+	ruleAnswerIgnored:     {"answer-ignored", Warning, "3.5.12", "an answered packet is not sent again"},
+	ruleEntropyEcho:       {"entropy-echo", Warning, "3.5.12", "an ACK repeats the entropy of the packet that caused it"},
+	ruleFatalNack:         {"fatal-nack", Warning, "3.5.12.7", "no NACK ends a PDC"},
+}
+
+// Rules lists what is checked.
+func Rules() []Rule { return rules[:] }
