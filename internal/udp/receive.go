@@ -65,8 +65,7 @@ func (r *receiver) init(listeners []listener) (err error) {
 		s, m := &r.slots[i], &r.messages[i]
 		s.data.Base = &r.memory[i*slotSize]
 		s.data.SetLen(slotSize)
-		m.attach(&s.from, uint32(len(s.from)), &s.data, &s.options[0])
-		m.SetControllen(len(s.options) * sizeofIntOption)
+		m.attach(&s.from, uint32(len(s.from)), &s.data, s.options[:])
 	}
 	return nil
 }

@@ -23,31 +23,39 @@ const (
 // port, and so a socket and a system call, of its own: nothing is gained by
 // holding it back, and sending it at Commit keeps its buffer in the cache.
 type sender struct {
-	gso bool
+	gso     bool
+	sources [ports.BlockSize]source
+	// other stands for a socket outside the block, which never adapts.
+	other source
 
-	fd          int // -1 if the run has no route
+	source      *source // nil if the run has no route
 	borrowed    bool
+	peer        packet.FEP // with the destination port
+	tos         uint8
+	weight      int
 	size, count int
 	stride      int
 
-	to      sockaddr
-	options [2]intOption // the traffic class, then the segment size
-	// The first message serves for a whole run too.
-	messages [maxRunPackets]message
+	to       sockaddr
+	toLength uint32
+	options  [2]intOption // the segment size, then the traffic class
+	whole    message
+	singles  [maxRunPackets]message
 	iovecs   [maxRunPackets]unix.Iovec
 	buffer   []byte
 }
 
-func (s *sender) init(v4 bool, index int) {
-	var length uint32
-	s.to, length = newSockaddr(v4, index)
-	s.options[0] = newIntOption(unix.IPPROTO_IPV6, unix.IPV6_TCLASS, 4)
-	if v4 {
-		s.options[0] = newIntOption(unix.IPPROTO_IP, unix.IP_TOS, 4)
+func (s *sender) init(v4 bool, index int, fds []int) {
+	for i, fd := range fds {
+		s.sources[i] = source{fd: fd, listens: i == 0}
 	}
-	s.options[1] = newIntOption(unix.SOL_UDP, unix.UDP_SEGMENT, 2)
-	for i := range s.messages {
-		s.messages[i].attach(&s.to, length, &s.iovecs[i], &s.options[0])
+	s.to, s.toLength = newSockaddr(v4, index)
+	s.options = [2]intOption{newIntOption(unix.SOL_UDP, unix.UDP_SEGMENT, 2), newIntOption(unix.IPPROTO_IPV6, unix.IPV6_TCLASS, 4)}
+	if v4 {
+		s.options[1] = newIntOption(unix.IPPROTO_IP, unix.IP_TOS, 4)
+	}
+	for i := range s.singles {
+		s.singles[i].attach(&s.to, s.toLength, &s.iovecs[i], s.options[1:])
 	}
 	s.buffer = make([]byte, maxRunBytes+entropyHeader)
 }
@@ -60,48 +68,60 @@ func (l *Link) Reserve(f *packet.Frames, r *packet.Route, tos uint8, size, count
 	s := &l.tx
 	header := 0
 	if l.info.RawIP {
-		header, s.fd, f.Ports = entropyHeader, l.raw, l.claim.OverIP(r)
-	} else {
-		f.Ports = l.claim.Outgoing(r)
-		s.fd = l.block[f.Ports.Source%ports.BlockSize]
-		if f.Ports.Source&^(ports.BlockSize-1) != l.claim.Base {
-			l.echoFrom(&f.Ports, count)
-		}
+		header = entropyHeader
 	}
 	s.size, s.stride, s.count = size, header+size, 1
 	if count > 1 {
 		s.count = min(count, maxRunPackets, (maxRunBytes+header)/s.stride)
 	}
-	if l.info.RawIP {
-		for i := range s.count {
-			binary.BigEndian.PutUint32(s.buffer[i*s.stride:], uint32(f.Ports.Source)<<16)
-		}
+	f.Bytes, f.Stride, f.Count = s.buffer[header:s.count*s.stride], s.stride, s.count
+	f.Ports = l.chooseSource(r)
+	s.peer, s.tos, s.weight = packet.FEP{IP: r.To.IP, Port: f.Ports.Destination}, tos, dataWeight
+	if r.Class == packet.Control {
+		s.weight = controlWeight
 	}
 	if isV4(&r.To.IP) != l.v4 {
-		s.fd = -1
+		s.source = nil
 	}
 	s.to.set(l.v4, &r.To.IP, f.Ports.Destination)
-	binary.NativeEndian.PutUint32(s.options[0].value[:], uint32(tos))
-	f.Bytes, f.Stride, f.Count = s.buffer[header:s.count*s.stride], s.stride, s.count
+	binary.NativeEndian.PutUint32(s.options[1].value[:], uint32(tos))
 	return true
 }
 
-// echoFrom finds a socket on the source port that another implementation
-// used, or else changes the port to one of our own block.
-func (l *Link) echoFrom(p *packet.Ports, count int) {
+func (l *Link) chooseSource(r *packet.Route) packet.Ports {
 	s := &l.tx
-	if p.Source == l.claim.Owner {
-		s.fd = l.owner
-		return
-	}
-	if p.Source >= firstUnprivilegedPort && !l.claim.InRange(p.Source) {
-		if fd, ok := l.echo.borrow(p.Source); ok {
-			s.fd, s.borrowed = fd, true
-			return
+	if l.info.RawIP {
+		p := l.claim.OverIP(r)
+		for i := range s.count {
+			binary.BigEndian.PutUint32(s.buffer[i*s.stride:], uint32(p.Source)<<16)
 		}
+		s.source = &s.sources[0]
+		return p
 	}
-	p.Source = l.claim.Base + p.Source%ports.BlockSize
-	l.counters[counter.TxEntropyNotEchoed] += uint64(min(count, maxRunPackets))
+	p := l.claim.Outgoing(r)
+	if p.Source&^(ports.BlockSize-1) != l.claim.Base {
+		if l.echoFrom(p.Source) {
+			s.source = &s.other
+			return p
+		}
+		p.Source = l.claim.Base + p.Source%ports.BlockSize
+		l.counters[counter.TxEntropyNotEchoed] += uint64(s.count)
+	}
+	s.source = &s.sources[p.Source%ports.BlockSize]
+	return p
+}
+
+// echoFrom finds a socket on the source port that another implementation used.
+func (l *Link) echoFrom(port uint16) bool {
+	s := &l.tx
+	if port == l.claim.Owner {
+		s.other.fd = l.owner
+		return true
+	}
+	if port >= firstUnprivilegedPort && !l.claim.InRange(port) {
+		s.other.fd, s.borrowed = l.echo.borrow(port)
+	}
+	return s.borrowed
 }
 
 // Commit sends the reserved run.
@@ -109,10 +129,10 @@ func (l *Link) Commit(lastSize int) {
 	s := &l.tx
 	run := s.buffer[:s.count*s.stride-s.size+lastSize]
 	switch {
-	case s.fd < 0:
+	case s.source == nil:
 		l.dropped(unix.ENETUNREACH, s.count)
 	case s.count == 1:
-		l.dropped(s.sendWhole(run, 1), 1)
+		l.dropped(s.sendWhole(run), 1)
 	case s.gso:
 		l.sendSegmented(run)
 	default:
@@ -121,27 +141,57 @@ func (l *Link) Commit(lastSize int) {
 	if s.borrowed {
 		s.borrowed = false
 		l.echo.giveBack()
+	} else if s.source != nil && s.source != &s.other {
+		s.adapt()
 	}
 }
 
 // Flush has nothing to do: Commit has sent it all.
 func (l *Link) Flush() {}
 
-func (s *sender) describe(i int, data []byte, options int) {
-	s.iovecs[i].Base = &data[0]
-	s.iovecs[i].SetLen(len(data))
-	s.messages[i].SetControllen(options * sizeofIntOption)
+// mayBeOld reports whether an error could be what ICMP said of an earlier
+// packet, which a connected socket reports once in place of sending.
+func mayBeOld(errno syscall.Errno) bool {
+	return errno != 0 && errno != unix.EAGAIN
 }
 
-func (s *sender) sendWhole(run []byte, options int) syscall.Errno {
-	s.describe(0, run, options)
-	return sendmsg(s.fd, &s.messages[0])
+func (s *sender) sendWhole(run []byte) syscall.Errno {
+	errno := s.trySend(run)
+	if mayBeOld(errno) {
+		return s.trySend(run)
+	}
+	return errno
+}
+
+// trySend tells the kernel only what the socket does not already know.
+func (s *sender) trySend(run []byte) syscall.Errno {
+	options, toLength := s.options[:], s.toLength
+	if s.tos == s.source.tos {
+		options = options[:1]
+	}
+	if s.count == 1 {
+		options = options[1:]
+	}
+	if s.peer == s.source.peer && s.peer.Port != 0 {
+		toLength = 0
+	}
+	if len(options) == 0 {
+		return sendto(s.source.fd, run, &s.to, toLength)
+	}
+	s.describe(0, run)
+	s.whole.attach(&s.to, toLength, &s.iovecs[0], options)
+	return sendmsg(s.source.fd, &s.whole)
+}
+
+func (s *sender) describe(i int, data []byte) {
+	s.iovecs[i].Base = &data[0]
+	s.iovecs[i].SetLen(len(data))
 }
 
 func (l *Link) sendSegmented(run []byte) {
 	s := &l.tx
-	binary.NativeEndian.PutUint16(s.options[1].value[:], uint16(s.size))
-	errno := s.sendWhole(run, 2)
+	binary.NativeEndian.PutUint16(s.options[0].value[:], uint16(s.size))
+	errno := s.sendWhole(run)
 	if errno != unix.EIO && errno != unix.EINVAL {
 		l.dropped(errno, s.count)
 		return
@@ -158,10 +208,13 @@ func (l *Link) sendSegmented(run []byte) {
 func (l *Link) sendEach(run []byte) bool {
 	s := &l.tx
 	for i := range s.count {
-		s.describe(i, run[i*s.stride:min((i+1)*s.stride, len(run))], 1)
+		s.describe(i, run[i*s.stride:min((i+1)*s.stride, len(run))])
 	}
-	for rest := s.messages[:s.count]; len(rest) > 0; {
-		n, errno := sendmmsg(s.fd, rest)
+	for rest := s.singles[:s.count]; len(rest) > 0; {
+		n, errno := sendmmsg(s.source.fd, rest)
+		if mayBeOld(errno) {
+			n, errno = sendmmsg(s.source.fd, rest)
+		}
 		if errno != 0 {
 			l.dropped(errno, len(rest))
 			return false

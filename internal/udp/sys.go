@@ -73,14 +73,34 @@ type message struct {
 	length uint32
 }
 
-func (m *message) attach(name *sockaddr, nameLength uint32, data *unix.Iovec, options *intOption) {
+func (m *message) attach(name *sockaddr, nameLength uint32, data *unix.Iovec, options []intOption) {
 	m.Name, m.Namelen = &name[0], nameLength
 	m.Iov, m.Iovlen = data, 1
-	m.Control = (*byte)(unsafe.Pointer(options))
+	m.setOptions(options)
+}
+
+func (m *message) setOptions(options []intOption) {
+	m.Control = (*byte)(unsafe.Pointer(unsafe.SliceData(options)))
+	m.SetControllen(len(options) * sizeofIntOption)
 }
 
 func sendmsg(fd int, m *message) syscall.Errno {
 	_, _, errno := syscall.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(m)), unix.MSG_DONTWAIT)
+	return errno
+}
+
+// sendto sends to the connected peer if length is 0.
+func sendto(fd int, data []byte, to *sockaddr, length uint32) syscall.Errno {
+	if length == 0 {
+		to = nil
+	}
+	_, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)), unix.MSG_DONTWAIT,
+		uintptr(unsafe.Pointer(to)), uintptr(length))
+	return errno
+}
+
+func connect(fd int, to *sockaddr, length uint32) syscall.Errno {
+	_, _, errno := syscall.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(to)), uintptr(length))
 	return errno
 }
 

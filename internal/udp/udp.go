@@ -80,7 +80,6 @@ func Open(o Options) (*Link, error) {
 	l.info.Interface = o.Local.Interface
 	l.info.Local = packet.FEP{IP: b.addr.As16(), Port: l.claim.Port()}
 	l.info.MaxDatagram = min(o.Local.MTU-l.overhead(), maxRunBytes)
-	l.tx.init(l.v4, b.index)
 	return l, nil
 }
 
@@ -113,6 +112,7 @@ func (l *Link) openUDP(b binder, o Options) error {
 	if l.tx.gso {
 		l.info.Mode, l.info.Burst = "GSO and GRO", maxRunBytes
 	}
+	l.tx.init(l.v4, b.index, l.block)
 	return l.listen(b, listeners)
 }
 
@@ -154,6 +154,7 @@ func (l *Link) openRaw(b binder, o Options) (err error) {
 	}
 	l.claim.Owns, l.claim.Base = true, o.Plan.Home
 	l.info.Name, l.info.Mode, l.info.RawIP = "ip", fmt.Sprintf("raw socket, protocol %d", o.IPProtocol), true
+	l.tx.init(l.v4, b.index, []int{l.raw})
 	return l.listen(b, []listener{{fd: l.raw}})
 }
 

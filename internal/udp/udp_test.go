@@ -190,3 +190,24 @@ func TestOtherIPVersionHasNoRoute(t *testing.T) {
 	linktest.Send(t, l, packet.Route{To: packet.FEP{IP: netip.IPv6Loopback().As16(), Port: 4793}}, 0, []byte("a"), []byte("b"))
 	require.Equal(t, counter.Set{counter.TxNoRoute: 2}, *l.counters)
 }
+
+func TestSocketAdaptsWithoutChangingWhatIsSent(t *testing.T) {
+	from, a, b := open(t, Options{Local: newHost()}), open(t, Options{Local: newHost()}), open(t, Options{Local: newHost()})
+	data, control := packet.Route{Entropy: 1}, packet.Route{Entropy: 1, Class: packet.Control}
+	for _, to := range []*Link{a, b, a} {
+		for i := range 40 {
+			linktest.Exchange(t, from, to, data, 2, linktest.Datagrams(1+i%3, 100, 50)...)
+			linktest.Exchange(t, from, b, control, 0xb8, []byte("ack"))
+		}
+		require.Equal(t, to.Info().Local, from.tx.sources[1].peer)
+		require.EqualValues(t, 2, from.tx.sources[1].tos)
+	}
+
+	gone := packet.Route{To: a.Info().Local, Entropy: 1}
+	require.NoError(t, a.Close())
+	for range 3 {
+		linktest.Send(t, from, gone, 2, []byte("answered by ICMP"))
+		linktest.Exchange(t, from, b, data, 2, []byte("which does not cost the next packet"))
+	}
+	require.Zero(t, *from.counters)
+}

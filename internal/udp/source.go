@@ -1,0 +1,62 @@
+package udp
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/uet-go/uet/internal/packet"
+)
+
+// A source is a socket that sends. It takes on the traffic class and the
+// destination that most of its packets have: such a packet then needs no
+// control message, address or route lookup, which are a sixth of what a small
+// send costs.
+type source struct {
+	fd int
+	// listens is set if the socket must keep hearing from everyone.
+	listens bool
+
+	tos      uint8
+	peer     packet.FEP // the socket is connected to it, unless it is zero
+	tosVote  vote[uint8]
+	peerVote vote[packet.FEP]
+}
+
+const (
+	// Someone waits for data, and seldom for an acknowledgement.
+	dataWeight, controlWeight = 4, 1
+	// winningLead is how far ahead a value must be to be worth a system call.
+	winningLead = 24
+)
+
+// A vote finds the majority in a stream, after Boyer and Moore. The lead is
+// capped, so that the past is soon forgotten.
+type vote[T comparable] struct {
+	leader T
+	lead   int
+}
+
+// cast reports whether the value has a winning lead.
+func (v *vote[T]) cast(value T, weight int) bool {
+	if v.leader == value {
+		v.lead = min(v.lead+weight, winningLead)
+	} else if v.lead -= weight; v.lead < 0 {
+		v.leader, v.lead = value, -v.lead
+	}
+	return v.lead == winningLead
+}
+
+// adapt counts the run that has just been sent.
+func (s *sender) adapt() {
+	from := s.source
+	if from.tosVote.cast(s.tos, s.weight) && from.tos != s.tos {
+		class := &s.options[1]
+		if unix.SetsockoptInt(from.fd, int(class.Level), int(class.Type), int(s.tos)) == nil {
+			from.tos = s.tos
+		}
+	}
+	if !from.listens && from.peerVote.cast(s.peer, s.weight) && from.peer != s.peer {
+		if from.peer, from.peerVote.lead = s.peer, 0; connect(from.fd, &s.to, s.toLength) != 0 {
+			from.peer = packet.FEP{}
+		}
+	}
+}
