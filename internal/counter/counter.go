@@ -51,6 +51,37 @@ const (
 	// Transport.
 
 	RxMalformed
+	RxUnexpected
+	RxUnexpectedRefused
+	RxStale
+	RxOutOfWindow
+	RxDuplicates
+	RxOutOfOrder
+	RxTrimmed
+	RxMarked
+	RxRejected
+	RxDatagramDrops
+	RxPayloadBytes
+	RxNacks
+	RxTrimNacks
+	TxPayloadBytes
+	TxRequests
+	TxAcks
+	TxNacks
+	TxProbes
+	TxResends
+	TxResendsInferred
+	TxResendsNacked
+	TxResendsTail
+	TxResendsTimeout
+	TxResendsSpurious
+	TxDeferred
+	TxRefused
+	TxCreditStarvation
+	PDCsOpened
+	PDCsClosed
+	PDCsFailed
+	PDCsRefused
 
 	// Len is the number of counters.
 	Len
@@ -84,5 +115,36 @@ var table = [Len]struct{ name, help string }{
 	TSSInCleartext:   {"tss_in_cleartext_drops", "Packets without a seal, while security is on."},
 	TSSInSealed:      {"tss_in_sealed_drops", "Packets with a seal, while security is off."},
 
-	RxMalformed: {"rx_malformed_drops", "Packets that were cut short or held a reserved value."},
+	RxMalformed:         {"rx_malformed_drops", "Packets that were cut short or held a reserved value."},
+	RxUnexpected:        {"rx_unexpected_messages", "Messages kept because no receive matched them."},
+	RxUnexpectedRefused: {"rx_unexpected_refused", "Unmatched messages pushed back because their sender had used its share of memory."},
+	RxStale:             {"rx_stale_drops", "Packets for a PDC that is unknown, closed or another peer's."},
+	RxOutOfWindow:       {"rx_out_of_window_drops", "Packets whose PSN lay outside the window."},
+	RxDuplicates:        {"rx_duplicate_packets", "Packets that had already been received."},
+	RxOutOfOrder:        {"rx_out_of_order_packets", "Packets that arrived ahead of an earlier one."},
+	RxTrimmed:           {"rx_trimmed_headers_received", "Packets that a switch had trimmed."},
+	RxMarked:            {"rx_ecn_marked_packets", "Requests that arrived with ECN congestion experienced."},
+	RxRejected:          {"rx_rejected_messages", "Messages refused for their JobID, address, key, range or opcode."},
+	RxDatagramDrops:     {"rx_datagram_drops", "Datagrams that no receive was posted for."},
+	RxPayloadBytes:      {"rx_payload_bytes", "Payload bytes in the requests accepted."},
+	RxNacks:             {"rx_nacks", "NACKs received."},
+	RxTrimNacks:         {"rx_trim_nacks", "NACKs received that reported a trimmed packet."},
+	TxPayloadBytes:      {"tx_payload_bytes", "Payload bytes sent in requests, not counting retransmissions."},
+	TxRequests:          {"tx_request_packets", "Requests sent, not counting retransmissions."},
+	TxAcks:              {"tx_acks", "ACKs sent."},
+	TxNacks:             {"tx_nacks", "NACKs sent."},
+	TxProbes:            {"tx_probes", "Probes and ACK requests sent."},
+	TxResends:           {"tx_retransmissions", "Requests sent again, for any reason."},
+	TxResendsInferred:   {"tx_sack_retransmissions_emitted", "Retransmissions of packets that selective ACKs showed to be lost."},
+	TxResendsNacked:     {"tx_nack_retransmissions", "Retransmissions that a NACK asked for."},
+	TxResendsTail:       {"tx_tail_retransmissions", "Retransmissions that served as a tail-loss probe."},
+	TxResendsTimeout:    {"tx_timeout_retransmissions", "Retransmissions after a timeout."},
+	TxResendsSpurious:   {"tx_spurious_losses", "Packets taken for lost whose first copy was then acknowledged."},
+	TxDeferred:          {"tx_deferred_messages", "Sends that waited for the peer to ask for their data."},
+	TxRefused:           {"tx_refused_messages", "Messages that the peer refused for now, and that were sent again."},
+	TxCreditStarvation:  {"tx_rccc_credit_starvation_events", "Waits for credit that lasted longer than a retransmission timeout."},
+	PDCsOpened:          {"pdcs_opened", "PDCs opened, by either end."},
+	PDCsClosed:          {"pdcs_closed", "PDCs closed in good order."},
+	PDCsFailed:          {"pdcs_failed", "PDCs closed in error."},
+	PDCsRefused:         {"pdcs_refused", "PDC openings refused because the pool was full."},
 }

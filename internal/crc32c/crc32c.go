@@ -17,7 +17,7 @@ func Update(crc uint32, p []byte) uint32 {
 // Copy writes head and then body to dst, and returns the CRC continued over
 // them. It panics if dst is too short. Neither source may overlap dst.
 func Copy(crc uint32, dst, head, body []byte) uint32 {
-	dst = dst[:len(head)+len(body):len(dst)]
+	dst = dst[: len(head)+len(body) : len(dst)]
 	if vectorized {
 		return copyVector(crc, dst, head, body)
 	}

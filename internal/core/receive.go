@@ -1,0 +1,100 @@
+package core
+
+import "github.com/uet-go/uet/internal/table"
+
+// receive gives a new receive the messages that wait for it, and posts it if
+// it has room for more.
+func (ep *Endpoint) receive(op *Op) {
+	if op.Has(Claim) {
+		m := ep.claimed.Get(op.Key)
+		ep.claimed.Delete(op.Key)
+		m.ticket = 0
+		if op.Has(Discard) {
+			ep.describe(op, m)
+			m.discard()
+			return
+		}
+		m.bind(op)
+		m.matchedLate()
+		return
+	}
+	matcher := ep.matcher(op.Has(Tagged))
+	if op.Has(MultiReceive) {
+		matcher.post(op)
+	}
+	for {
+		m := matcher.unexpected.find(op)
+		if m == nil {
+			break
+		}
+		matcher.unexpected.remove(m)
+		m.bind(op)
+		full := !op.queue.Listed()
+		m.matchedLate()
+		if full {
+			return
+		}
+	}
+	if !op.Has(MultiReceive) {
+		matcher.post(op)
+	}
+}
+
+// peek reports the message that a receive like op would take.
+func (ep *Endpoint) peek(op *Op) {
+	u := &ep.matcher(op.Has(Tagged)).unexpected
+	m := u.find(op)
+	if m == nil || !m.Described {
+		op.completion().Status = NoMessage
+		op.recycle()
+		return
+	}
+	switch ticket := op.serial; {
+	case op.Has(Discard):
+		ep.describe(op, m)
+		u.remove(m)
+		m.discard()
+	case op.Has(Claim):
+		ep.describe(op, m).Key = ticket
+		u.remove(m)
+		m.ticket = ticket
+		ep.claimed.Set(ticket, m)
+	default:
+		ep.describe(op, m)
+	}
+}
+
+// describe completes op with m's envelope and none of its data.
+func (ep *Endpoint) describe(op *Op, m *Message) *Completion {
+	c := op.completion()
+	m.report(c, ep.node)
+	op.recycle()
+	return c
+}
+
+// messageOverhead is what a held message is charged besides its data.
+const messageOverhead = 256
+
+// A quota shares out the memory for unexpected messages. A sender may hold no
+// more than is still free, so each flooding sender leaves half for the rest.
+type quota struct {
+	total    int
+	bySource table.Map[int]
+}
+
+func (q *quota) take(s *Source, bytes, limit int) bool {
+	key := s.hash()
+	held := q.bySource.Get(key) + bytes
+	if held > limit-q.total-bytes {
+		return false
+	}
+	q.total += bytes
+	q.bySource.Set(key, held)
+	return true
+}
+
+func (q *quota) give(s *Source, bytes int) {
+	key := s.hash()
+	q.total -= bytes
+	q.bySource.Set(key, q.bySource.Get(key)-bytes)
+}

@@ -1,0 +1,128 @@
+package core
+
+import (
+	"github.com/uet-go/uet/internal/table"
+	"github.com/uet-go/uet/wire"
+)
+
+// Access is a set of rights to a region.
+type Access uint8
+
+// The rights. An atomic needs RemoteWritable, and both if it fetches.
+const (
+	RemoteReadable Access = 1 << iota
+	RemoteWritable
+)
+
+// A Region is memory that peers may reach by its key. Transports bind an
+// operation to the Region rather than the key, which may be registered again.
+type Region struct {
+	Bytes   []byte // nil once deregistered
+	Key     wire.MemoryKey
+	Access  Access
+	Job     wire.JobID
+	OneJob  bool   // admit only Job
+	UseOnce bool   // the key serves one operation
+	Count   uint64 // writes and atomics that have finished on it
+
+	spent bool
+	owner *Regions // nil once deregistered
+}
+
+// Regions is a set of regions with distinct keys.
+type Regions struct {
+	byKey table.Map[*Region]
+}
+
+// indexKey drops the flag that a request's header may not carry: the small
+// header has room for an optimized key's index only.
+func indexKey(key wire.MemoryKey) uint64 {
+	if key&wire.KeyOptimized != 0 {
+		key &^= wire.KeyIdempotentSafe
+	}
+	return uint64(key)
+}
+
+// Register exposes r.
+func (s *Regions) Register(r *Region) Status {
+	if s.byKey.Get(indexKey(r.Key)) != nil {
+		return KeyInUse
+	}
+	r.owner = s
+	s.byKey.Set(indexKey(r.Key), r)
+	return OK
+}
+
+// Close deregisters every region.
+func (s *Regions) Close() {
+	for _, r := range s.byKey.Values() {
+		r.Deregister()
+	}
+}
+
+// Live reports whether the region is still registered.
+func (r *Region) Live() bool { return r.owner != nil }
+
+// Deregister lets go of the region's memory at once.
+func (r *Region) Deregister() {
+	if r.owner != nil {
+		r.owner.byKey.Delete(indexKey(r.Key))
+	}
+	r.owner, r.Bytes = nil, nil
+}
+
+// Authorize finds the region with this key and checks that job may have the
+// given access to length bytes of it from offset on. Call it once for each
+// operation.
+func (ep *Endpoint) Authorize(key wire.MemoryKey, job wire.JobID, want Access, offset, length uint64) (*Region, wire.ReturnCode) {
+	r := ep.regions.byKey.Get(indexKey(key))
+	if r == nil {
+		r = ep.node.regions.byKey.Get(indexKey(key))
+	}
+	switch {
+	case r == nil || r.spent || r.OneJob && r.Job != job:
+		return nil, wire.CodeBadKey
+	case r.Access&want != want:
+		return nil, wire.CodePermissionViolation
+	case offset > uint64(len(r.Bytes)) || length > uint64(len(r.Bytes))-offset:
+		return nil, wire.CodeBadAddress
+	}
+	r.spent = r.UseOnce
+	return r, wire.CodeOK
+}
+
+// NotifyWrite reports a write or atomic with immediate data, all of whose
+// bytes have landed at offset in r.
+func (ep *Endpoint) NotifyWrite(e *Envelope, r *Region, offset uint64) {
+	c := ep.enqueue()
+	*c = Completion{Kind: RemoteWrite, Key: uint64(r.Key), Offset: offset, Length: e.Length}
+	e.report(c, ep.node)
+}
+
+// StatusOf translates a target's return code.
+func StatusOf(code wire.ReturnCode) Status {
+	switch code {
+	case wire.CodeOK, wire.CodeNull:
+		return OK
+	case wire.CodeBadJobID:
+		return BadJob
+	case wire.CodeBadPID, wire.CodeBadIndex, wire.CodeUndeliverable:
+		return BadEndpoint
+	case wire.CodeBadKey:
+		return BadKey
+	case wire.CodePermissionViolation, wire.CodeOpViolation:
+		return Permission
+	case wire.CodeBadAddress:
+		return OutOfRange
+	case wire.CodeAtomicUnaligned:
+		return Unaligned
+	case wire.CodeUnsupportedOp, wire.CodeAtomicUnsupportedOp, wire.CodeAtomicUnsupportedDatatype, wire.CodeAtomicUnsupportedSize:
+		return Unsupported
+	case wire.CodeUnsupportedSize, wire.CodeTooLong:
+		return Truncated
+	case wire.CodeCancelled, wire.CodeInitiatorError:
+		return Aborted
+	default:
+		return Remote
+	}
+}
