@@ -1,7 +1,6 @@
 package core
 
 import (
-	"encoding/binary"
 	"math/bits"
 
 	"github.com/uet-go/uet/internal/packet"
@@ -34,10 +33,7 @@ type Source struct {
 	Initiator uint32
 }
 
-func (s *Source) hash() uint64 {
-	ip := table.Mix(binary.LittleEndian.Uint64(s.FEP.IP[:8]), binary.LittleEndian.Uint64(s.FEP.IP[8:]))
-	return table.Mix(ip, uint64(s.FEP.Port)<<32|uint64(s.Initiator))
-}
+func (s *Source) hash() uint64 { return table.Mix(s.FEP.Hash(), uint64(s.Initiator)) }
 
 // An Address is everything needed to reach an endpoint, and all that an idle
 // peer costs.

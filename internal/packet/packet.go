@@ -3,9 +3,12 @@
 package packet
 
 import (
+	"encoding/binary"
 	"math"
 	"net/netip"
 	"time"
+
+	"github.com/uet-go/uet/internal/table"
 )
 
 // A Time is a reading of a monotonic clock, real or simulated, in nanoseconds.
@@ -36,6 +39,11 @@ func (f FEP) Addr() netip.Addr { return netip.AddrFrom16(f.IP).Unmap() }
 
 // AddrPort returns the address and port.
 func (f FEP) AddrPort() netip.AddrPort { return netip.AddrPortFrom(f.Addr(), f.Port) }
+
+// Hash returns a key for tables. Different FEPs may share one.
+func (f *FEP) Hash() uint64 {
+	return table.Mix(binary.LittleEndian.Uint64(f.IP[:8])+uint64(f.Port), binary.LittleEndian.Uint64(f.IP[8:]))
+}
 
 func (f FEP) String() string { return f.AddrPort().String() }
 

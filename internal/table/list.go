@@ -27,6 +27,14 @@ func (q *List[T]) Front() *T {
 	return q.head.Owner
 }
 
+// Back returns the last value, or nil.
+func (q *List[T]) Back() *T {
+	if q.head == nil {
+		return nil
+	}
+	return q.head.prev.Owner
+}
+
 // After returns the value that follows l, or nil.
 func (q *List[T]) After(l *Link[T]) *T {
 	if l.next == q.head {

@@ -1,0 +1,179 @@
+package uet
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/uet-go/uet/internal/core"
+	"github.com/uet-go/uet/internal/packet"
+	"github.com/uet-go/uet/wire"
+)
+
+// A Peer is a handle for an address. A FEP numbers its peers from 1 in the
+// order in which they are added.
+type Peer = core.Peer
+
+// AnyPeer matches every sender in a Receive or Peek.
+const AnyPeer = core.AnyPeer
+
+// An Address names an endpoint and says what it can take. Addresses are
+// comparable; their encodings are versioned and otherwise opaque.
+type Address struct {
+	a core.Address
+}
+
+// AddressLen is the length of an encoded Address.
+const AddressLen = 32
+
+const (
+	addressVersion = 1
+	addressPrefix  = "uet:"
+	absoluteFlag   = 1
+)
+
+// AddressOf returns the address of the first endpoint on a FEP of which only
+// the IP address and port are known. Port 0 means the UET port. Its payload
+// limit is unknown, so both ends need the same MTU.
+func AddressOf(fep netip.AddrPort) Address {
+	return Address{core.Address{Source: core.Source{FEP: packet.FEPFrom(fep)}, Capabilities: core.AllProfiles}}
+}
+
+// A Resource selects an endpoint within a FEP, in the terms of UET.
+type Resource struct {
+	PIDonFEP  wire.PIDonFEP
+	Index     wire.ResourceIndex
+	Initiator uint32 // what the endpoint calls itself in the messages it sends
+	// Absolute makes PIDonFEP count within the whole FEP, not within the job.
+	Absolute bool
+}
+
+// WithResource returns the address of another endpoint on the same FEP, such
+// as one of another implementation.
+func (a Address) WithResource(r Resource) Address {
+	a.a.PID, a.a.Index, a.a.Initiator, a.a.Absolute = r.PIDonFEP, r.Index, r.Initiator, r.Absolute
+	return a
+}
+
+// WithProfile returns the address of the same endpoint, taken to support only
+// the given profile.
+func (a Address) WithProfile(p Profile) Address {
+	a.a.Capabilities = a.a.Capabilities&^core.AllProfiles | capabilities(p)
+	return a
+}
+
+// AddrPort returns the FEP's IP address and port.
+func (a Address) AddrPort() netip.AddrPort { return a.a.FEP.AddrPort() }
+
+// Resource returns what selects the endpoint within its FEP.
+func (a Address) Resource() Resource {
+	return Resource{PIDonFEP: a.a.PID, Index: a.a.Index, Initiator: a.a.Initiator, Absolute: a.a.Absolute}
+}
+
+// ParseAddress reads what String wrote, or an IP address with an optional port
+// as AddressOf takes them.
+func ParseAddress(s string) (Address, error) {
+	s = strings.TrimSpace(s)
+	if digits, ok := strings.CutPrefix(strings.ToLower(s), addressPrefix); ok {
+		var a Address
+		b, err := hex.DecodeString(digits)
+		if err != nil {
+			return a, fmt.Errorf("uet: address %q: %w", s, err)
+		}
+		return a, a.UnmarshalBinary(b)
+	}
+	if ip, err := netip.ParseAddr(s); err == nil {
+		return AddressOf(netip.AddrPortFrom(ip, 0)), nil
+	}
+	fep, err := netip.ParseAddrPort(s)
+	if err != nil {
+		return Address{}, fmt.Errorf("uet: %q is not an IP address, IP:port or %s address", s, addressPrefix)
+	}
+	return AddressOf(fep), nil
+}
+
+// String returns the whole address as text.
+func (a Address) String() string { return addressPrefix + hex.EncodeToString(a.append(nil)) }
+
+// MarshalText returns what String does.
+func (a Address) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
+
+// UnmarshalText reads what ParseAddress does.
+func (a *Address) UnmarshalText(text []byte) (err error) {
+	*a, err = ParseAddress(string(text))
+	return err
+}
+
+// MarshalBinary returns the address in AddressLen bytes. It never fails.
+func (a Address) MarshalBinary() ([]byte, error) { return a.append(make([]byte, 0, AddressLen)), nil }
+
+func (a Address) append(b []byte) []byte {
+	var flags byte
+	if a.a.Absolute {
+		flags = absoluteFlag
+	}
+	be := binary.BigEndian
+	b = be.AppendUint16(append(b, addressVersion, flags), uint16(a.a.Capabilities))
+	b = be.AppendUint16(append(b, a.a.FEP.IP[:]...), a.a.FEP.Port)
+	b = be.AppendUint16(b, a.a.PayloadLimit)
+	b = be.AppendUint16(b, uint16(a.a.PID))
+	b = be.AppendUint16(b, uint16(a.a.Index))
+	return be.AppendUint32(b, a.a.Initiator)
+}
+
+// UnmarshalBinary reads an address from the front of b.
+func (a *Address) UnmarshalBinary(b []byte) error {
+	if len(b) < AddressLen || b[0] != addressVersion {
+		return errors.New("uet: not an address, or one of a later version")
+	}
+	be := binary.BigEndian
+	read := core.Address{
+		Absolute:     b[1]&absoluteFlag != 0,
+		Capabilities: core.Capabilities(be.Uint16(b[2:])),
+		Source: core.Source{
+			FEP:       packet.FEP{IP: [16]byte(b[4:20]), Port: be.Uint16(b[20:])},
+			Initiator: be.Uint32(b[28:]),
+		},
+		PayloadLimit: be.Uint16(b[22:]),
+		PID:          wire.PIDonFEP(be.Uint16(b[24:])),
+		Index:        wire.ResourceIndex(be.Uint16(b[26:])),
+	}
+	if limit := read.PayloadLimit; limit&(limit-1) != 0 || limit != 0 && limit < minPayload {
+		return fmt.Errorf("uet: address with a payload limit of %d", limit)
+	}
+	a.a = read
+	return nil
+}
+
+// AddPeer returns the handle for an address, which every endpoint of the FEP
+// can use. Nothing is sent. Adding an endpoint again returns the same handle.
+func (f *FEP) AddPeer(a Address) (Peer, error) {
+	local, ip := f.info.Local.Addr(), a.AddrPort().Addr()
+	switch {
+	case ip.IsUnspecified() || ip.IsMulticast():
+		return AnyPeer, fmt.Errorf("%v is not the address of a host: %w", ip, ErrInvalid)
+	case ip.Is4() != local.Is4():
+		return AnyPeer, fmt.Errorf("%v cannot be reached from %v; bind an address of its family: %w", ip, local, ErrInvalid)
+	case a.a.PID > wire.MaxPIDonFEP || a.a.Index > wire.MaxResourceIndex:
+		return AnyPeer, fmt.Errorf("PIDonFEP and resource index have 12 bits: %w", ErrInvalid)
+	}
+	if a.a.FEP.Port == 0 {
+		a.a.FEP.Port = uint16(f.config.Port)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.node.AddPeer(a.a), nil
+}
+
+// PeerAddress returns the address behind a handle, if there is one.
+func (f *FEP) PeerAddress(p Peer) (Address, bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if peer := f.node.Peer(p); peer != nil {
+		return Address{*peer}, true
+	}
+	return Address{}, false
+}

@@ -1,0 +1,212 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/uet-go/uet/cms"
+	"github.com/uet-go/uet/internal/core"
+	"github.com/uet-go/uet/internal/packet"
+	"github.com/uet-go/uet/internal/table"
+	"github.com/uet-go/uet/internal/timer"
+	"github.com/uet-go/uet/pds"
+	"github.com/uet-go/uet/ses"
+)
+
+// A conn joins a PDC to its channel of messages and its congestion state.
+type conn struct {
+	flow      ses.Flow // only Peer is set if the peer opened it
+	open      bool
+	entropy   packet.Entropy
+	burstLeft int32 // bytes that may still go on that entropy value
+	routed    table.Link[conn]
+	governor  *governor        // nil while it has nothing to send
+	waiting   table.Link[conn] // for its turn, for its governor, or for a PDC
+	blocked   bool             // it is the governor that it waits for
+	sentAt    packet.Time
+	timer     timer.Timer[conn]
+	channel   ses.Channel
+	pdc       pds.PDC
+	account   *cms.Account // of the credit that we grant on it
+	sibling   table.Link[conn]
+}
+
+func (e *Engine) newConn(peer packet.FEP) *conn {
+	c := &conn{flow: ses.Flow{Peer: peer}}
+	c.routed.Owner, c.waiting.Owner, c.timer.Owner, c.sibling.Owner = c, c, c, c
+	owner := uint32(len(e.conns))
+	if n := len(e.vacant); n > 0 {
+		owner, e.vacant = e.vacant[n-1], e.vacant[:n-1]
+		e.conns[owner] = c
+	} else {
+		e.conns = append(e.conns, c)
+	}
+	c.pdc.Owner, c.channel.Owner = owner, owner
+	e.ses.Init(&c.channel, peer)
+	return c
+}
+
+// allocate makes room for a PDC that a peer opens.
+func (e *Engine) allocate(peer packet.FEP) *pds.PDC {
+	c := e.newConn(peer)
+	c.open = true
+	return &c.pdc
+}
+
+func flowKey(f *ses.Flow) uint64 {
+	return f.Peer.Hash() + (uint64(f.Source) | uint64(f.Target)<<12 | uint64(f.Index)<<24 | uint64(f.Job)<<36 | uint64(f.Lane)<<60)
+}
+
+func (e *Engine) find(f *ses.Flow) *conn {
+	bucket := e.byFlow.Get(flowKey(f))
+	c := bucket.Front()
+	for c != nil && c.flow != *f {
+		c = bucket.After(&c.routed)
+	}
+	return c
+}
+
+func join(m *table.Map[table.List[conn]], key uint64, link *table.Link[conn]) {
+	list := m.Get(key)
+	list.PushBack(link)
+	m.Set(key, list)
+}
+
+func leave(m *table.Map[table.List[conn]], key uint64, link *table.Link[conn]) {
+	if link.Listed() {
+		list := m.Get(key)
+		list.Remove(link)
+		m.Set(key, list)
+	}
+}
+
+// route returns the channel that a flow's next message goes on.
+func (e *Engine) route(f *ses.Flow) *ses.Channel {
+	if f.Lane == ses.Idempotent {
+		// Responses carry only a packet ID, so a peer gets one series of them.
+		f = &ses.Flow{Peer: f.Peer, Lane: f.Lane}
+	}
+	c := e.find(f)
+	if c != nil && c.pdc.Draining() && (f.Lane == ses.Unordered || c.channel.Settled()) {
+		leave(&e.byFlow, flowKey(f), &c.routed)
+		c = nil
+	}
+	if c == nil {
+		c = e.newConn(f.Peer)
+		c.flow = *f
+		join(&e.byFlow, flowKey(f), &c.routed)
+		join(&e.byPeer, f.Peer.Hash(), &c.sibling)
+		if e.unopened.Empty() {
+			e.openAt = 0
+		}
+		e.unopened.PushBack(&c.waiting)
+	}
+	return &c.channel
+}
+
+var modes = [...]pds.Mode{ses.Unordered: pds.RUD, ses.OrderedSends: pds.ROD, ses.OrderedAccess: pds.ROD, ses.Idempotent: pds.RUDI}
+
+// poolRetry is how often a full pool is tried again, each try closing more.
+const poolRetry = time.Millisecond
+
+// openWaiting gives PDCs to the conns that wait for one, in turn.
+func (e *Engine) openWaiting(now packet.Time) {
+	for c := e.unopened.Front(); c != nil; c = e.unopened.Front() {
+		switch {
+		case !c.channel.Busy():
+			e.remove(now, c, pds.Closed)
+		case e.pds.Open(now, &c.pdc, c.flow.Peer, modes[c.flow.Lane]):
+			e.unopened.PopFront()
+			c.open = true
+			e.review(now, c)
+		default:
+			e.openAt = now.Add(poolRetry)
+			return
+		}
+	}
+}
+
+// review brings a conn's place in the queues and its timer up to date.
+func (e *Engine) review(now packet.Time, c *conn) {
+	if !c.open || c.pdc.Ended() != 0 {
+		return
+	}
+	busy := c.channel.Busy()
+	c.pdc.SetWork(now, busy, c.channel.Held())
+	if busy && c.governor == nil {
+		e.govern(now, c)
+	}
+	at := packet.Never
+	if g := c.governor; g != nil {
+		e.schedule(c)
+		e.unblock(g)
+		at = e.governorDeadline(now, c)
+	}
+	e.timers.NoLaterThan(&c.timer, min(at, c.pdc.Deadline()))
+}
+
+func (e *Engine) expire(now packet.Time, c *conn) {
+	if c.pdc.Ended() == 0 {
+		e.expireGovernor(now, c)
+		c.pdc.Expire(now)
+	}
+}
+
+var endings = [...]ses.Ending{
+	pds.Closed:      {Status: core.OK, Reroute: true}, // what is left came too late to be sent
+	pds.Unreachable: {Status: core.Unreachable},
+	pds.Lost:        {Status: core.PeerLost},
+	pds.TooLarge:    {Status: core.PathMTU},
+	pds.Reset:       {Status: core.PeerReset},
+	pds.Stale:       {Status: core.PeerReset, Reroute: true},
+}
+
+// remove disposes of a conn whose PDC has ended, or that never had one.
+func (e *Engine) remove(now packet.Time, c *conn, why pds.End) {
+	ours := c.sibling.Listed()
+	leave(&e.byFlow, flowKey(&c.flow), &c.routed)
+	leave(&e.byPeer, c.flow.Peer.Hash(), &c.sibling)
+	e.unqueue(c)
+	e.timers.Stop(&c.timer)
+	e.ungovern(c)
+	if c.account != nil {
+		e.cms.Remove(c.account)
+	}
+	if ours && c.open && (why == pds.Unreachable || why == pds.Lost) {
+		e.failSiblings(now, &c.flow.Peer, why)
+	}
+	c.channel.Close(now, endings[why])
+	e.conns[c.pdc.Owner] = nil
+	e.vacant = append(e.vacant, c.pdc.Owner)
+	e.openAt = now
+}
+
+// failSiblings spares the other conns to a dead peer a timeout of their own,
+// which for one that was waiting its turn would only now begin.
+func (e *Engine) failSiblings(now packet.Time, peer *packet.FEP, why pds.End) {
+	var dead []*conn
+	list := e.byPeer.Get(peer.Hash())
+	for c := list.Front(); c != nil; c = list.After(&c.sibling) {
+		if c.flow.Peer == *peer && c.channel.Busy() && (!c.open || now.Sub(c.pdc.HeardAt()) > e.opts.PeerTimeout/2) {
+			dead = append(dead, c)
+		}
+	}
+	for _, c := range dead {
+		if c.open {
+			c.pdc.Fail(now, why)
+		} else {
+			e.remove(now, c, why)
+		}
+	}
+}
+
+func (e *Engine) unqueue(c *conn) {
+	switch {
+	case !c.open:
+		e.unopened.Remove(&c.waiting)
+	case c.blocked:
+		c.governor.blocked.Remove(&c.waiting)
+	default:
+		e.ready.Remove(&c.waiting)
+	}
+	c.blocked = false
+}

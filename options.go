@@ -1,0 +1,93 @@
+package uet
+
+import (
+	"cmp"
+	crand "crypto/rand"
+	"fmt"
+	"math/bits"
+	"math/rand/v2"
+
+	"github.com/uet-go/uet/cms"
+	"github.com/uet-go/uet/internal/config"
+	"github.com/uet-go/uet/internal/counter"
+	"github.com/uet-go/uet/internal/engine"
+	"github.com/uet-go/uet/internal/frame"
+	"github.com/uet-go/uet/internal/link"
+	"github.com/uet-go/uet/internal/packet"
+	"github.com/uet-go/uet/wire"
+)
+
+// This file turns a Config, with its defaults filled in, into each part's options.
+
+const (
+	minPayload   = 1024
+	udpHeaderLen = 8
+	// hostAckTrigger is the most that UET allows: an ACK costs a host a system call.
+	hostAckTrigger = 32 << 10
+)
+
+func linkOptions(c *Config, counters *counter.Set) link.Options {
+	return link.Options{
+		Kind: [...]link.Kind{LinkAuto: link.Auto, LinkXDP: link.XDP, LinkUDP: link.UDP}[c.Link],
+		Bind: c.Bind, Interface: c.Interface, IPProtocol: c.IPProtocol,
+		Port: c.Port, HomePort: c.HomePort, Blocks: c.PrivateBlocks, Claim: c.PrivatePort, Counters: counters,
+	}
+}
+
+func framerOptions(c *Config, l *packet.LinkInfo, counters *counter.Set) frame.Options {
+	d := &c.DSCP
+	return frame.Options{
+		Link: *l, CRC: !c.NoCRC, Trimming: c.Trimming, Counters: counters,
+		DSCP: frame.Codepoints{
+			Data: d.Data.DSCP(), Trimmable: d.Trimmable.DSCP(), Resend: d.Resend.DSCP(), NoTrim: d.NoTrim.DSCP(),
+			Control: d.Control.DSCP(), Trimmed: d.Trimmed.DSCP(), TrimmedLastHop: d.TrimmedLastHop.DSCP(),
+		},
+	}
+}
+
+func engineOptions(c *Config, l *packet.LinkInfo, trailer int) (engine.Options, error) {
+	// UET's payload sizes are the powers of two from 1024 to 8192.
+	room := min(c.PayloadSize, l.MaxDatagram-trailer-engine.MaxHeaders)
+	if room < minPayload {
+		return engine.Options{}, fmt.Errorf("uet: the MTU of %s is %d bytes too small for the least payload size, %d",
+			l.Interface, minPayload-room, minPayload)
+	}
+	framing := trailer + udpHeaderLen
+	if l.RawIP {
+		framing = trailer + wire.EntropyLen
+	}
+	var seed [32]byte
+	crand.Read(seed[:])
+	return engine.Options{
+		Local: l.Local, Capabilities: capabilities(c.Profile), PayloadSize: 1 << (bits.Len(uint(room)) - 1),
+		DeferThreshold: c.DeferThreshold, PoolSize: c.PDCPoolSize, Window: c.PSNWindow, InitialWindow: c.InitialPSNWindow,
+		AckTrigger: hostAckTrigger, Framing: framing, Burst: l.Burst, PeerTimeout: c.PeerTimeout, IdleTimeout: c.IdleTimeout,
+		Secure: c.KeyFile != "", SwapRestartTokens: c.SwapRestartTokens, Congestion: congestionOptions(c, l),
+		StartPSN: config.StartPSN(c), Random: rand.New(rand.NewChaCha8(seed)),
+	}, nil
+}
+
+func congestionOptions(c *Config, l *packet.LinkInfo) cms.Options {
+	o := cms.Options{
+		Algorithm: [...]cms.Algorithm{CongestionNSCC: cms.NSCC, CongestionRCCC: cms.RCCC, CongestionHybrid: cms.Both}[c.Congestion],
+		Selector:  [...]cms.Selector{PathMixed: cms.Mixed, PathBitmap: cms.Bitmap, PathREPS: cms.REPS, PathOblivious: cms.Oblivious}[c.PathSelector],
+		Paths:     1 << bits.TrailingZeros16(^c.EntropyMask),
+		LinkRate:  int64(c.LinkRate), TargetDelay: c.TargetDelay, Jitter: max(c.Jitter, 0), Trimming: c.Trimming,
+		MaxWindow: cmp.Or(c.MaxWindow, l.ReceiveBuffer/2), ReceiveBuffer: l.ReceiveBuffer, SampleInterval: c.RTTSampleInterval,
+	}
+	if c.Spraying == SprayPerFlow {
+		o.Selector = cms.SinglePath
+	}
+	return o
+}
+
+// unmetOnLink describes the preferences that this link cannot meet.
+func unmetOnLink(asked *Config, l *packet.LinkInfo, payload int) (unmet []string) {
+	if asked.PayloadSize > payload {
+		unmet = append(unmet, fmt.Sprintf("mtu: asked for a payload size of %d, using %d to fit %s", asked.PayloadSize, payload, l.Interface))
+	}
+	if asked.Trimming && l.Name == "udp" {
+		unmet = append(unmet, "packet_trimming_enabled: data is marked trimmable, but the kernel drops trimmed datagrams before the udp link sees them, so they are recovered as losses")
+	}
+	return unmet
+}

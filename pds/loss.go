@@ -1,0 +1,237 @@
+package pds
+
+import (
+	"math"
+	"time"
+
+	"github.com/uet-go/uet/cms"
+	"github.com/uet-go/uet/internal/counter"
+	"github.com/uet-go/uet/internal/packet"
+	"github.com/uet-go/uet/wire"
+)
+
+const (
+	maxBackoff    = 16 // doublings; the limits below come first
+	maxTimeout    = time.Second
+	maxProbeGap   = 250 * time.Millisecond
+	tailResends   = 2  // probes that are the missing packet itself
+	askLimit      = 3  // unanswered ACK Requests before the data is sent again
+	distrustFor   = 16 // losses inferred with extra care after a wrong one
+	keepAliveFrac = 12 // of the peer timeout passes before a quiet peer is probed
+	// smallPacket fits every path: IPv6's least MTU.
+	smallPacket = 1280
+)
+
+// timing returns the congestion context's estimates, or those of a PDC that has
+// sent no data.
+func (p *PDC) timing() cms.Timing {
+	if p.congestion == nil {
+		return cms.Timing{RTT: time.Millisecond, Timeout: 10 * time.Millisecond}
+	}
+	return p.congestion.Timing()
+}
+
+// Deadline returns when Expire must next be called.
+func (p *PDC) Deadline() packet.Time {
+	if !p.waiting() {
+		return min(p.closeAt(), p.clearAt())
+	}
+	t := p.timing()
+	at := min(p.lossAt(&t), p.probeAt(&t), p.failAt(), p.clearAt())
+	if p.tx.pausedUntil != 0 {
+		at = min(at, p.tx.pausedUntil)
+	}
+	return at
+}
+
+// Expire acts on the timers that are due. The caller should first pass in the
+// packets that have already arrived, or delay will be taken for loss.
+func (p *PDC) Expire(now packet.Time) {
+	tx := &p.tx
+	p.touch()
+	if late := now.Sub(p.Deadline()); late > maxTimeout && p.waiting() {
+		// This process was not running, which is not the peer's silence.
+		p.quietSince, tx.progressAt = min(p.quietSince.Add(late), now), min(tx.progressAt.Add(late), now)
+	}
+	if tx.pausedUntil <= now {
+		tx.pausedUntil = 0
+	}
+	if p.clearAt() <= now {
+		p.sendClear()
+	}
+	switch {
+	case !p.waiting():
+		if p.closeAt() <= now {
+			p.askToClose(now)
+		}
+	case p.failAt() <= now:
+		p.end(now, p.diagnose(now))
+	default:
+		t := p.timing()
+		p.expireFlight(now, &t)
+		if p.probeAt(&t) <= now {
+			p.probe(now)
+		}
+	}
+}
+
+// overtakenAt returns when the oldest packet in flight counts as lost because a
+// later one has arrived: once no path could be that much slower.
+func (p *PDC) overtakenAt(e *sent, t *cms.Timing) packet.Time {
+	switch {
+	case t.Reorder == 0 || int32(e.serial-p.tx.delivered) >= 0:
+		return packet.Never
+	case p.tx.distrust > 0:
+		return e.at.Add(2 * t.Reorder)
+	default:
+		return e.at.Add(t.Reorder)
+	}
+}
+
+func timeoutAt(e *sent, t *cms.Timing) packet.Time {
+	return e.at.Add(min(t.Timeout<<e.timeouts, maxTimeout))
+}
+
+func (p *PDC) lossAt(t *cms.Timing) packet.Time {
+	if p.tx.flying == 0 {
+		return packet.Never
+	}
+	e := p.tx.at(p.tx.first())
+	return min(p.overtakenAt(e, t), timeoutAt(e, t))
+}
+
+func (p *PDC) expireFlight(now packet.Time, t *cms.Timing) {
+	tx := &p.tx
+	for p.lossAt(t) <= now {
+		s := tx.first()
+		if e := tx.at(s); p.overtakenAt(e, t) <= now {
+			tx.distrust -= min(tx.distrust, 1)
+			p.lose(now, s, counter.TxResendsInferred)
+		} else {
+			e.timeouts = min(e.timeouts+1, maxBackoff)
+			p.lose(now, s, counter.TxResendsTimeout)
+		}
+	}
+}
+
+// lose gives up on a packet in flight.
+func (p *PDC) lose(now packet.Time, s seq, cause counter.ID) {
+	tx := &p.tx
+	e := tx.at(s)
+	tx.land(s)
+	if e.size == 0 {
+		e.resends = min(e.resends, math.MaxUint8-1) + 1
+		p.launchControl(now, s)
+		return
+	}
+	p.layer.counters[cause]++
+	// An ordered flow has one path, so it leaves it as soon as that is in doubt.
+	timeout := cause == counter.TxResendsTimeout || p.mode == ROD && cause == counter.TxResendsInferred
+	p.congestion.OnLoss(now, cms.Loss{Bytes: int(e.size), Entropy: e.entropy, SentAt: e.at, Timeout: timeout})
+	p.markLost(s)
+	if p.mode == ROD && !e.explicit {
+		p.withdrawFrom(now, s)
+	}
+}
+
+func (p *PDC) markLost(s seq) {
+	tx := &p.tx
+	if tx.lost++; tx.lost == 1 || s < tx.lostFrom {
+		tx.lostFrom = s
+	}
+	e := tx.at(s)
+	e.fate = lost
+	if p.state == syn {
+		tx.synLostAt = max(tx.synLostAt, e.at)
+	}
+}
+
+// stalled reports whether data waits for the window with no ACK to come.
+func (p *PDC) stalled() bool { return p.queued && p.tx.next >= p.limit() }
+
+// probeAt returns when the peer must be asked for news: soon if packets are
+// outstanding, and otherwise only to see that it is alive.
+func (p *PDC) probeAt(t *cms.Timing) packet.Time {
+	tx := &p.tx
+	if tx.unanswered() == 0 && !p.stalled() {
+		timeout := p.layer.opts.PeerTimeout
+		return max(p.quietSince.Add(timeout/keepAliveFrac), tx.stirredAt.Add(min(maxProbeGap, timeout/keepAliveFrac)))
+	}
+	if tx.unanswered() == 0 && tx.probes == 0 {
+		return tx.stirredAt
+	}
+	gap := t.Probe
+	if gap == 0 {
+		gap = t.Timeout
+	}
+	return tx.stirredAt.Add(min(gap<<min(tx.probes, maxBackoff), maxProbeGap))
+}
+
+// probe finds out about the tail of a flight, which no later packet can expose.
+func (p *PDC) probe(now packet.Time) {
+	tx := &p.tx
+	tx.stirredAt = now
+	if tx.probes++; tx.probes == 0 {
+		tx.probes = maxBackoff // keep changing path without forgetting the back-off
+	}
+	switch oldest := tx.first(); {
+	case tx.unanswered() > 0 && tx.at(tx.base).fate == received:
+		if tx.probes%(askLimit+1) == 0 && tx.at(tx.base).size > 0 {
+			p.markLost(tx.base) // not every implementation answers ACK Requests
+		} else {
+			p.askForResponse()
+		}
+	case tx.probes <= tailResends && tx.flying > 0 && tx.at(oldest).size > 0 && (tx.flying == 1 || p.state == syn || p.mode == RUDI):
+		p.layer.counters[counter.TxResendsTail]++
+		p.withdraw(oldest)
+	case p.mode != RUDI && (p.state != syn || tx.probes > tailResends):
+		p.sendProbe()
+	}
+}
+
+func (p *PDC) sendProbe() {
+	tx := &p.tx
+	if tx.acked < tx.base {
+		p.sendClear()
+	}
+	tx.serial++
+	tx.probeSerial, tx.probing = tx.serial, true
+	p.layer.counters[counter.TxProbes]++
+	p.emitControl(&wire.Control{
+		ControlType: wire.ControlProbe, AckRequest: true,
+		ProbeOpaque: uint16(tx.serial), Payload: uint32(p.psn(tx.base)),
+	}, packet.Control)
+}
+
+// clearDelay gives the next request a chance to carry a CLEAR for nothing.
+const clearDelay = time.Millisecond
+
+func (p *PDC) clearAt() packet.Time {
+	if tx := &p.tx; tx.clearSent < min(tx.clearWanted, tx.base) && p.state == established {
+		return tx.stirredAt.Add(clearDelay)
+	}
+	return packet.Never
+}
+
+func (p *PDC) failAt() packet.Time {
+	since := p.quietSince
+	if p.tx.unanswered() > 0 {
+		since = min(since, p.tx.progressAt)
+	}
+	return since.Add(p.layer.opts.PeerTimeout)
+}
+
+// diagnose names the likely cause of a timeout.
+func (p *PDC) diagnose(now packet.Time) End {
+	tx := &p.tx
+	switch {
+	case p.state == closing:
+		return Closed // nothing was at stake
+	case now.Sub(p.heardAt) < p.layer.opts.PeerTimeout/4 && tx.unanswered() > 0 && tx.at(tx.base).size > smallPacket-100:
+		return TooLarge
+	case p.heardAt < 0:
+		return Unreachable
+	default:
+		return Lost
+	}
+}

@@ -1,0 +1,145 @@
+package uet
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/uet-go/uet/internal/packet"
+)
+
+// The caller's goroutine moves the packets: nothing lies between Post and the
+// wire, or between the wire and Poll. Everything here needs the FEP's lock.
+
+const (
+	// sendBudget is how many packets go out before the link is read again.
+	sendBudget = 256
+	// receiveRounds is how often a busy link is read before a timer is believed.
+	receiveRounds = 16
+	// yieldAfter is how long a poller finds nothing before it offers its
+	// processor to others: a little more than a round trip.
+	yieldAfter = 30 * time.Microsecond
+	// replyWithin is how soon after a message the application must post for it
+	// to count as a reply.
+	replyWithin = 10 * time.Microsecond
+	// smallBatch is the most bytes received whose ACK may wait for a reply.
+	smallBatch = 2 * packet.MaxPayload
+)
+
+type driver struct {
+	epoch    time.Time
+	now      packet.Time // when the present batch was received
+	activeAt packet.Time // when a packet last came or went
+	deliver  func(*packet.In)
+	arrivals [64]packet.Arrival
+	out      packet.Batch
+
+	// An application that answers each message at once gets its answer out
+	// ahead of the ACK, which would otherwise cost it a system call of latency.
+	deliveredAt packet.Time // of a small message with no call since; else 0
+	replying    bool
+
+	background
+}
+
+func (f *FEP) clock() packet.Time { return packet.Time(time.Since(f.epoch)) }
+
+// poll runs the protocol for the application, and returns for how long nothing
+// has happened.
+func (f *FEP) poll() time.Duration {
+	if f.stopped {
+		return 0
+	}
+	if f.deliveredAt != 0 {
+		f.deliveredAt, f.replying = 0, false
+	}
+	events := f.node.Events
+	bytes := f.receive()
+	f.calledAt.Store(int64(f.now))
+	if bytes > 0 && bytes <= smallBatch && f.node.Events != events {
+		f.deliveredAt = f.now
+	}
+	if f.deliveredAt == 0 || !f.replying || f.engine.Ready() {
+		f.flush(f.now)
+	}
+	f.leave(bytes > 0)
+	return f.now.Sub(f.activeAt)
+}
+
+// posted sends what the application has just posted or changed.
+func (f *FEP) posted() {
+	if f.stopped {
+		return
+	}
+	now := f.clock()
+	if f.transmit(now) > 0 && f.deliveredAt != 0 {
+		f.replying, f.deliveredAt = now.Sub(f.deliveredAt) < replyWithin, 0
+	}
+	if f.deliveredAt == 0 { // else only a receive was posted, and the reply is yet to come
+		f.sendControl()
+	}
+	f.link.Flush()
+	f.leave(false)
+}
+
+// receive passes in what has arrived, runs the timers and returns the bytes.
+func (f *FEP) receive() (bytes int) {
+	for range receiveRounds {
+		n := f.link.Receive(f.arrivals[:])
+		f.now = f.clock()
+		for i := range f.arrivals[:n] {
+			bytes += len(f.arrivals[i].Bytes)
+			f.framer.Receive(&f.arrivals[i], f.deliver)
+		}
+		if n > 0 {
+			f.activeAt = f.now
+			f.engine.EndBatch(f.now)
+		}
+		if f.now < f.engine.Deadline() {
+			return bytes
+		}
+		if n == 0 {
+			break
+		}
+		f.sendControl()
+		f.link.Flush()
+	}
+	f.engine.Expire(f.now)
+	return bytes
+}
+
+// flush sends all that is due, ACKs first.
+func (f *FEP) flush(now packet.Time) {
+	f.sendControl()
+	f.transmit(now)
+	f.sendControl()
+	f.link.Flush()
+}
+
+func (f *FEP) transmit(now packet.Time) (sent int) {
+	for sent < sendBudget {
+		n := f.engine.Transmit(now, &f.out, f.chunk)
+		if n == 0 {
+			break
+		}
+		f.framer.Send(f.link, &f.out)
+		f.out.Reset()
+		sent, f.activeAt = sent+n, now
+		if !f.engine.Ready() {
+			break
+		}
+		// Sending takes time, which must not count toward the next round trips.
+		f.link.Flush()
+		now = f.clock()
+	}
+	return sent
+}
+
+func (f *FEP) sendControl() {
+	if control := f.engine.Control(); len(control.Packets) > 0 {
+		f.framer.Send(f.link, control)
+		control.Reset()
+	}
+}
+
+func yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }

@@ -1,0 +1,109 @@
+package uet
+
+import (
+	"fmt"
+	"math/rand/v2"
+
+	"github.com/uet-go/uet/internal/core"
+	"github.com/uet-go/uet/wire"
+)
+
+// Access is a set of rights to a region.
+type Access = core.Access
+
+// The rights. An atomic needs RemoteWritable, and both if it fetches.
+const (
+	RemoteReadable = core.RemoteReadable
+	RemoteWritable = core.RemoteWritable
+)
+
+// A RegionConfig says who may do what to a region.
+type RegionConfig struct {
+	Access Access
+	// Key names the region to peers: 48 bits, or wire.KeyOptimized and 12 bits,
+	// which lets small operations use a shorter header. With
+	// wire.KeyIdempotentSafe added it admits Idempotent operations.
+	Key uint64
+	// RandomKey picks the 48 or 12 bits, keeping the flags of Key.
+	RandomKey bool
+	// JobID, if not 0, admits only that job of those that the endpoint admits.
+	JobID wire.JobID
+	// UseOnce makes the key good for one operation.
+	UseOnce bool
+}
+
+// A Region is memory that peers may reach, by offset from its start.
+type Region struct {
+	fep    *FEP
+	region core.Region
+}
+
+// Register exposes b through every endpoint of the FEP, until the region or
+// the FEP is closed. Only the targets of remote operations need registering.
+func (f *FEP) Register(b []byte, c RegionConfig) (*Region, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closed {
+		return nil, ErrClosed
+	}
+	return f.register(f.node.Regions(), b, c)
+}
+
+// Register exposes b through this endpoint alone, until the region or the
+// endpoint is closed. Its key hides the same key on the FEP.
+func (ep *Endpoint) Register(b []byte, c RegionConfig) (*Region, error) {
+	ep.fep.mu.Lock()
+	defer ep.fep.mu.Unlock()
+	if ep.core.Closed() {
+		return nil, ErrClosed
+	}
+	return ep.fep.register(ep.core.Regions(), b, c)
+}
+
+func (f *FEP) register(set *core.Regions, b []byte, c RegionConfig) (*Region, error) {
+	key, name := wire.MemoryKey(c.Key), wire.KeyRKeyMask
+	if key&wire.KeyOptimized != 0 {
+		name = wire.KeyIndexMask
+	}
+	switch {
+	case key&^(name|wire.KeyOptimized|wire.KeyIdempotentSafe) != 0:
+		return nil, fmt.Errorf("key %#x has reserved bits set: %w", c.Key, ErrInvalid)
+	case c.UseOnce && key&wire.KeyIdempotentSafe != 0:
+		return nil, fmt.Errorf("an operation that may repeat cannot use a key once: %w", ErrInvalid)
+	case c.JobID > wire.MaxJobID:
+		return nil, fmt.Errorf("a JobID has 24 bits: %w", ErrInvalid)
+	}
+	r := &Region{f, core.Region{Bytes: b, Key: key, Access: c.Access, Job: c.JobID, OneJob: c.JobID != 0, UseOnce: c.UseOnce}}
+	first, tries := wire.MemoryKey(rand.Uint64()), wire.MemoryKey(1) //nolint:gosec // a key is a name, sent in the clear
+	if c.RandomKey {
+		tries = name + 1
+	}
+	for i := range tries {
+		if c.RandomKey {
+			r.region.Key = key&^name | (first+i)&name
+		}
+		if set.Register(&r.region) == OK {
+			return r, nil
+		}
+	}
+	return nil, ErrKeyInUse
+}
+
+// Key returns the key that peers reach the region by.
+func (r *Region) Key() uint64 { return uint64(r.region.Key) }
+
+// Count returns how many writes and atomics, other than Idempotent ones, have
+// finished on the region. Reading it makes their effects visible to the caller.
+func (r *Region) Count() uint64 {
+	r.fep.mu.Lock()
+	defer r.fep.mu.Unlock()
+	return r.region.Count
+}
+
+// Close gives the memory back. Operations still arriving fail with ErrBadKey.
+func (r *Region) Close() error {
+	r.fep.mu.Lock()
+	defer r.fep.mu.Unlock()
+	r.region.Deregister()
+	return nil
+}

@@ -1,0 +1,134 @@
+package ses
+
+import (
+	"github.com/uet-go/uet/internal/core"
+	"github.com/uet-go/uet/internal/packet"
+	"github.com/uet-go/uet/internal/table"
+	"github.com/uet-go/uet/wire"
+)
+
+// A Channel holds the messages of one PDC, in both directions. It must not be
+// moved after Init.
+type Channel struct {
+	// Owner is for the caller, to find its own state for the channel.
+	Owner uint32
+
+	holds   int32 // messages that wait for the peer with no packet outstanding
+	layer   *Layer
+	queue   table.List[message] // with packets still to send, in order
+	owned   table.List[message] // all, in the order in which they were routed here
+	backlog int
+	trial   *message // nothing more leaves until it is answered
+	touched table.Link[Channel]
+
+	key         uint64 // above a message ID, in the layer's tables
+	peer        packet.FEP
+	lastID      wire.MessageID
+	active      int32 // messages begun and not yet fully answered
+	returning   int32
+	generations [2]uint8 // of the peer's untagged and tagged resource index
+	ordered     bool
+	halted      bool // an ordered message was refused: start nothing until it has gone again
+
+	arriving  table.List[inbound]
+	deferrals table.List[deferral]
+}
+
+// Init makes c, which must be zero but for its Owner, a channel to peer.
+func (l *Layer) Init(c *Channel, peer packet.FEP) {
+	l.channels++
+	c.layer, c.peer, c.key, c.touched.Owner = l, peer, l.channels<<16, c
+}
+
+// Ready reports whether Append has a packet to give.
+func (c *Channel) Ready() bool {
+	m := c.queue.Front()
+	return m != nil && c.trial == nil && (!c.halted || m.begun)
+}
+
+// Busy reports whether the channel has messages of its own in progress.
+func (c *Channel) Busy() bool { return !c.owned.Empty() }
+
+// Settled reports whether every message has been sent and answered, so that a
+// later one may go on another PDC without overtaking any.
+func (c *Channel) Settled() bool { return c.queue.Empty() && c.active == 0 }
+
+// Held reports whether something waits on the peer that no retransmission
+// timer watches over: a deferred send, a read, or part of a message.
+func (c *Channel) Held() bool { return c.holds > 0 }
+
+// Backlog estimates the bytes that wait to be sent.
+func (c *Channel) Backlog() int { return c.backlog }
+
+func (c *Channel) touch() {
+	if !c.touched.Listed() {
+		c.layer.changed.PushBack(&c.touched)
+	}
+}
+
+func (c *Channel) hold(n int32) {
+	c.holds += n
+	c.touch()
+}
+
+func (c *Channel) add(m *message) {
+	m.channel = c
+	c.owned.PushBack(&m.owned)
+	c.enqueue(m)
+}
+
+func (c *Channel) enqueue(m *message) {
+	c.queue.PushBack(&m.queued)
+	c.backlog += m.remaining()
+	c.touch()
+}
+
+func (c *Channel) dequeue(m *message) {
+	if m.queued.Listed() {
+		c.queue.Remove(&m.queued)
+		c.backlog -= m.remaining()
+	}
+}
+
+// An Ending says how a channel's PDC ended.
+type Ending struct {
+	// Status is OK after an orderly close, and otherwise fails what is left.
+	Status core.Status
+	// Reroute says that no unanswered message can have been delivered, so that
+	// each may start again on another channel.
+	Reroute bool
+}
+
+// Close disposes of everything on the channel. Options.Route must no longer
+// return it.
+func (c *Channel) Close(now packet.Time, e Ending) {
+	l := c.layer
+	status := e.Status
+	if status == core.OK {
+		status = core.PeerReset
+	}
+	for m := c.owned.Front(); m != nil; m = c.owned.Front() {
+		switch {
+		case m.kind == returnData && e.Status == core.OK && m.ended:
+			m.finish(core.OK) // the initiator closes only when it has all its data
+		case e.Reroute && m.kind != returnData && !m.answered && !m.released:
+			m.detach()
+			m.rewind()
+			l.opts.Route(&m.flow).add(m)
+		default:
+			m.finish(status)
+		}
+	}
+	for r := c.arriving.Front(); r != nil; r = c.arriving.Front() {
+		r.fail(wire.CodeCancelled, status)
+		c.forget(r)
+	}
+	for d := c.deferrals.Front(); d != nil; d = c.deferrals.Front() {
+		if e.Status == core.OK {
+			d.orphan(now)
+		} else {
+			d.finish(status)
+		}
+	}
+	l.changed.Remove(&c.touched)
+}

@@ -1,0 +1,126 @@
+// Package ses is UET's semantic sublayer: addressing, authorization,
+// segmentation, placement, atomics, deferrable send and rendezvous.
+//
+// It does no I/O, starts no goroutine and takes no lock. It turns operations
+// into messages on channels, one channel for each PDC, and executes the requests
+// that PDS has admitted. Every packet is placed directly at its offset, and a
+// resend reads the application's buffer again.
+package ses
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/uet-go/uet/internal/core"
+	"github.com/uet-go/uet/internal/packet"
+	"github.com/uet-go/uet/internal/table"
+	"github.com/uet-go/uet/internal/timer"
+	"github.com/uet-go/uet/wire"
+)
+
+// Options configure a Layer.
+type Options struct {
+	Node *core.Node
+	// Capabilities holds the profiles that this end supports.
+	Capabilities core.Capabilities
+	// PayloadSize is the most data in one packet.
+	PayloadSize int
+	// DeferThreshold is the size above which a send's data waits for its receive.
+	DeferThreshold int
+	// PeerTimeout is how long a restart may fail to come once nothing watches
+	// its sender any more.
+	PeerTimeout time.Duration
+	// SwapRestartTokens puts the target's token first in a ready-to-restart
+	// request, as the reference provider does.
+	SwapRestartTokens bool
+	// Route returns the channel for a flow, creating it if need be.
+	Route  func(*Flow) *Channel
+	Random *rand.Rand
+}
+
+// A Lane is a kind of traffic that gets PDCs of its own.
+type Lane uint8
+
+// The lanes. Ordered sends and ordered memory access are kept apart so that a
+// receiver that pushes back on the first does not stop the second.
+const (
+	Unordered Lane = iota
+	OrderedSends
+	OrderedAccess
+	Idempotent
+)
+
+// A Flow is the traffic that shares a PDC.
+type Flow struct {
+	Peer           packet.FEP
+	Source, Target wire.PIDonFEP
+	Index          wire.ResourceIndex
+	Job            wire.JobID
+	Lane           Lane
+}
+
+// A Layer is the semantic sublayer of one fabric endpoint.
+type Layer struct {
+	opts Options
+	node *core.Node
+
+	slots     []*message // by the number in their cookies
+	spare     []*message
+	order     uint64
+	datagrams table.List[message]
+	reads     table.Map[*message] // awaiting data, by channel and message ID
+	offers    table.Map[*message] // deferrable and rendezvous sends, by token
+	retries   timer.Queue[message]
+	returning int // messages of read data
+
+	arriving     table.Map[*inbound] // by channel and message ID
+	inbounds     table.Pool[inbound]
+	deferrals    table.Map[*deferral] // by token
+	deferralPool table.Pool[deferral]
+	orphans      timer.Queue[deferral]
+
+	changed   table.List[Channel]
+	channels  uint64
+	lastToken uint32
+	operands  []byte
+	fetched   [32]byte
+}
+
+// New returns a Layer with no channels.
+func New(o Options) *Layer {
+	// Random tokens keep a restarted process from honouring its last life's.
+	return &Layer{opts: o, node: o.Node, lastToken: o.Random.Uint32()}
+}
+
+// NextChanged returns a channel whose Ready, Busy or Held may have changed, or
+// nil if there is none.
+func (l *Layer) NextChanged() *Channel { return l.changed.PopFront() }
+
+// Deadline returns when Expire must next be called.
+func (l *Layer) Deadline() packet.Time { return min(l.retries.Deadline(), l.orphans.Deadline()) }
+
+// Expire sends refused messages again when their time has come.
+func (l *Layer) Expire(now packet.Time) {
+	for m := l.retries.Due(now); m != nil; m = l.retries.Due(now) {
+		m.channel.retry(m)
+	}
+	for d := l.orphans.Due(now); d != nil; d = l.orphans.Due(now) {
+		d.finish(core.PeerLost)
+	}
+}
+
+// Idle reports whether the layer holds no message in either direction.
+func (l *Layer) Idle() bool {
+	return len(l.spare) == len(l.slots) && l.arriving.Len() == 0 && l.deferrals.Len() == 0
+}
+
+// newToken returns a token that is in use in neither table. It is never 0,
+// which stands for none.
+func (l *Layer) newToken() uint32 {
+	for {
+		l.lastToken++
+		if t := uint64(l.lastToken); t != 0 && l.offers.Get(t) == nil && l.deferrals.Get(t) == nil {
+			return l.lastToken
+		}
+	}
+}

@@ -1,0 +1,128 @@
+package ses
+
+import (
+	"github.com/uet-go/uet/internal/core"
+	"github.com/uet-go/uet/internal/counter"
+	"github.com/uet-go/uet/wire"
+)
+
+// The initiator's side of deferrable send and rendezvous. Either way the first
+// message is an offer, under a token. The target takes the data when it has a
+// receive: by having it restarted (UET §3.4.5.4), or by reading it (§3.4.5.3).
+
+// offerKey marks the memory key of a rendezvous, whose low bits are the token.
+// Applications' keys have no vendor bits.
+const offerKey wire.MemoryKey = 1 << 48
+
+// A resumption is how the target's taking of an offer went. It can be over
+// before the offer itself has been answered.
+type resumption struct {
+	returned uint32 // bytes of a rendezvous that were acknowledged
+	status   core.Status
+	code     wire.ReturnCode
+	done     bool
+}
+
+func (m *message) offer() {
+	m.token = m.layer.newToken()
+	m.layer.offers.Set(uint64(m.token), m)
+	if m.header.Opcode.IsDeferrable() {
+		m.header.SetRestartTokens(m.token, 0)
+	} else {
+		m.length = 0 // no eager data: the read can use every path
+	}
+}
+
+func (m *message) withdrawOffer() {
+	if m.token == 0 {
+		return
+	}
+	m.layer.offers.Delete(uint64(m.token))
+	if second := m.partner; second != nil {
+		m.partner, second.partner, second.op = nil, nil, nil
+		if !second.released {
+			second.abandon()
+		}
+	}
+}
+
+func (m *message) appendRendezvous(b []byte) []byte {
+	x := wire.Rendezvous{PIDonFEP: m.flow.Source, Key: offerKey | wire.MemoryKey(m.token)}
+	return x.Append(b)
+}
+
+// awaitResumption is called when an offer has been answered without error.
+func (m *message) awaitResumption() {
+	switch {
+	case m.resumed.done:
+		m.finish(m.resumed.status)
+	case m.released || m.header.Opcode.IsDeferrable() && !m.deferred:
+		m.finish(core.OK)
+	default:
+		m.layer.node.Counters[counter.TxDeferred]++
+		m.setHolding(true)
+	}
+}
+
+func (m *message) resume(status core.Status, code wire.ReturnCode) {
+	m.resumed.done, m.resumed.status, m.resumed.code = true, status, code
+	if m.settled {
+		m.finish(status)
+	}
+}
+
+// findOffer returns the offer that a request from its target names, or nil.
+func (c *Channel) findOffer(token uint32, job wire.JobID) *message {
+	m := c.layer.offers.Get(uint64(token))
+	if m == nil || m.op == nil || !m.begun || m.resumed.done || m.flow.Peer != c.peer || m.flow.Job != job {
+		return nil
+	}
+	return m
+}
+
+// takeRestartRequest starts the data of a deferred send on its way again.
+func (c *Channel) takeRestartRequest(h *wire.SESRequest) (wire.ReturnCode, wire.NackCode) {
+	// Implementations disagree on which half holds the initiator's token.
+	ours, theirs := h.RTRTokens()
+	first := c.findOffer(ours, h.JobID)
+	if first == nil {
+		theirs, first = ours, c.findOffer(theirs, h.JobID)
+	}
+	if first == nil || !first.header.Opcode.IsDeferrable() {
+		return wire.CodeOpViolation, 0
+	}
+	if first.partner != nil {
+		return 0, wire.NackNoResource // it has overtaken the answer that defers the last restart
+	}
+	offset, length := h.BufferOffset, uint64(h.RequestLength)
+	if theirs == 0 && offset == 0 && length == 0 {
+		length = uint64(first.length) // how the reference provider asks for everything
+	}
+	if offset > uint64(first.length) || length > uint64(first.length)-offset {
+		return wire.CodeOpViolation, 0
+	}
+	first.deferred, first.answered = true, true
+	first.cutShort()
+
+	l := c.layer
+	m := l.newMessage(restart)
+	m.op, m.header, m.flow, m.payload = first.op, first.header, first.flow, first.payload
+	m.base, m.length, m.header.RequestLength = uint32(offset), uint32(length), uint32(length)
+	m.header.SetRestartTokens(first.token, theirs)
+	m.partner, first.partner = first, m
+	m.flow.Lane = Unordered // the order was fixed when the offer was matched
+	l.opts.Route(&m.flow).add(m)
+	return wire.CodeOK, 0
+}
+
+func (m *message) finishRestart(status core.Status) {
+	first := m.partner
+	if first == nil {
+		return
+	}
+	first.partner = nil
+	// A target that reserved no buffer may defer the restart too.
+	if status != core.OK || !m.deferred {
+		first.resume(status, m.code)
+	}
+}

@@ -1,0 +1,108 @@
+package ses
+
+import (
+	"github.com/uet-go/uet/internal/core"
+	"github.com/uet-go/uet/internal/packet"
+	"github.com/uet-go/uet/pds"
+	"github.com/uet-go/uet/wire"
+)
+
+// The target's side of a read. Each request asks for one packet of data, which
+// goes back as a request on the same PDC (UET §3.5.12.1).
+
+// admitPull admits the read that fetches a rendezvous send.
+func (c *Channel) admitPull(r *inbound, h *wire.SESRequest) wire.ReturnCode {
+	offer := c.findOffer(uint32(h.MatchBits), h.JobID)
+	switch {
+	case offer == nil || !offer.header.Opcode.IsRendezvous():
+		return wire.CodeBadKey
+	case h.BufferOffset > uint64(offer.op.Length) || uint64(r.length) > uint64(offer.op.Length)-h.BufferOffset:
+		return wire.CodeBadAddress
+	}
+	r.token, r.offset, offer.answered = offer.token, h.BufferOffset, true
+	return wire.CodeOK
+}
+
+// liveOffer returns the offer with this token if its data may still be read.
+func (l *Layer) liveOffer(token uint32) *message {
+	if offer := l.offers.Get(uint64(token)); offer != nil && offer.op != nil {
+		return offer
+	}
+	return nil
+}
+
+func (c *Channel) serveRead(r *inbound, q *Request, size uint32, reply *pds.Reply) {
+	l, h := c.layer, &q.Header
+	offer := l.liveOffer(r.token)
+	switch {
+	case r.region == nil && offer == nil:
+		r.fail(wire.CodeBadKey, core.BadKey)
+	case size > uint32(l.opts.PayloadSize):
+		r.fail(wire.CodeUnsupportedSize, core.PathMTU)
+	case r.length > ackDataLimit || !h.SOM || !h.EOM:
+		c.queueReturn(r, q, size)
+	case offer != nil:
+		reply.Data = l.fetched[:size]
+		offer.op.Gather(reply.Data, int(r.offset))
+		offer.resume(core.OK, 0)
+	default:
+		reply.Data = l.fetched[:size]
+		copy(reply.Data, r.region.Bytes[r.offset:])
+	}
+}
+
+func (c *Channel) queueReturn(r *inbound, q *Request, size uint32) {
+	h := &q.Header
+	// Requests that arrive in order share one message.
+	if m := c.queue.Back(); m != nil && m.kind == returnData && h.Form == wire.NextRequestStandard &&
+		m.header.MessageID == h.MessageID && m.region == r.region && m.token == r.token &&
+		m.header.BufferOffset == r.offset && m.base+m.length == h.MessageOffset &&
+		size <= m.payload && m.length%m.payload == 0 && size > 0 {
+		m.length += size
+		c.backlog += int(size)
+		return
+	}
+	m := c.layer.newMessage(returnData)
+	m.header = wire.SESRequest{
+		Form: h.Form, MessageID: h.MessageID, JobID: h.JobID,
+		RequestLength: r.length, BufferOffset: r.offset, HeaderData: uint64(q.PSN),
+	}
+	m.region, m.token = r.region, r.token
+	m.base, m.length, m.payload = h.MessageOffset, size, max(size, 1)
+	c.returning++
+	c.layer.returning++
+	c.add(m)
+}
+
+// appendReturn builds one packet of read data. The memory is looked up each
+// time, since its owner may have taken it back.
+func (m *message) appendReturn(b []byte, offset, size uint32, out *packet.Batch, pkt *pds.Packet) (headers, payload []byte) {
+	h := &m.header
+	h.MessageOffset = m.base + offset
+	start := h.BufferOffset + uint64(h.MessageOffset)
+	r := wire.SESResponse{Code: wire.CodeOK, MessageID: h.MessageID, JobID: h.JobID, ModifiedLength: h.RequestLength}
+	if m.region != nil && m.region.Live() {
+		payload = m.region.Bytes[start : start+uint64(size)]
+	} else if offer := m.layer.liveOffer(m.token); offer != nil {
+		payload = dataOf(offer.op, out, uint32(start), size)
+	} else {
+		r.Code = wire.CodeBadKey
+	}
+	carryData(&r, h, wire.PSN(h.HeaderData), len(payload))
+	pkt.Next = r.Form
+	return r.Append(b), payload
+}
+
+// finishReturn completes a rendezvous send once all that was read of it has
+// been acknowledged.
+func (m *message) finishReturn(status core.Status) {
+	m.channel.returning--
+	m.layer.returning--
+	offer := m.layer.liveOffer(m.token)
+	if offer == nil || offer.resumed.done {
+		return
+	}
+	if offer.resumed.returned += m.length; status != core.OK || offer.resumed.returned >= m.header.RequestLength {
+		offer.resume(status, 0)
+	}
+}

@@ -1,0 +1,256 @@
+package ses
+
+import (
+	"errors"
+
+	"github.com/uet-go/uet/internal/core"
+	"github.com/uet-go/uet/internal/counter"
+	"github.com/uet-go/uet/internal/packet"
+	"github.com/uet-go/uet/internal/table"
+	"github.com/uet-go/uet/pds"
+	"github.com/uet-go/uet/wire"
+)
+
+// A Request is the SES part of a received packet.
+type Request struct {
+	Header     wire.SESRequest
+	Atomic     wire.Atomic
+	Rendezvous wire.Rendezvous
+	Payload    []byte
+	PSN        wire.PSN
+	Ordered    bool // it came on ROD
+}
+
+var errLength = errors.New("ses: a packet's lengths disagree")
+
+// Parse reads the headers in b, whose form the PDS header gave. The payload
+// follows them, unless it is passed apart.
+func (q *Request) Parse(form wire.NextHeader, b, payload []byte) (err error) {
+	h := &q.Header
+	h.Form = form
+	switch b, err = h.Parse(b); {
+	case err != nil:
+	case h.Opcode.IsAtomic():
+		b, err = q.Atomic.Parse(b)
+	case h.Opcode.IsRendezvous():
+		b, err = q.Rendezvous.Parse(b)
+	}
+	if q.Payload = payload; payload == nil {
+		q.Payload = b
+	}
+	if form != wire.NextRequestStandard {
+		h.SOM, h.EOM = true, true
+	}
+	n := len(q.Payload)
+	if err == nil && (n > packet.MaxPayload || !h.SOM && h.Opcode != wire.OpRead && n != int(h.PayloadLength)) {
+		return errLength
+	}
+	return err
+}
+
+// Bounds on the messages that are partly received.
+const (
+	maxArriving  = 1 << 16
+	maxReturning = 1 << 16 // pieces of reads waiting to be sent, in all
+	maxReturns   = 1 << 12 // and on one channel
+)
+
+// An inbound is a message that is being received. Its first packet to arrive,
+// whichever that is, finds its buffer; the record lasts until all have come.
+type inbound struct {
+	listed   table.Link[inbound]
+	endpoint *core.Endpoint
+	message  *core.Message // of a send
+	region   *core.Region  // of a write, read or atomic
+	offset   uint64        // in that region
+	seen     uint64        // bytes covered by the packets so far
+	end      uint64        // where the last packet ends, once it has come
+	data     uint64        // immediate
+	length   uint32
+	token    uint32 // of a deferral, or of the offer that a read pulls
+	modified uint32
+	id       wire.MessageID
+	atomic   wire.Atomic
+
+	opcode     wire.Opcode
+	code       wire.ReturnCode
+	list       wire.List
+	generation uint8
+	hasData    bool
+	sawEnd     bool
+	reported   bool // the initiator is sure to learn the present response
+	holding    bool
+}
+
+// Receive executes a request that PDS has admitted, and fills in the verdict.
+func (c *Channel) Receive(q *Request, reply *pds.Reply) {
+	l, h := c.layer, &q.Header
+	reply.Nack, reply.Data = 0, nil
+	if h.Opcode == wire.OpRead && (c.returning >= maxReturns || l.returning >= maxReturning && c.returning > 0) {
+		reply.Nack = wire.NackNoResource
+		return
+	}
+	var r *inbound
+	several := !h.SOM || !h.EOM
+	if several {
+		r = l.arriving.Get(c.key | uint64(h.MessageID))
+	}
+	if r == nil {
+		if r, reply.Nack = c.open(q, several); r == nil {
+			return
+		}
+	}
+	l.node.Counters[counter.RxPayloadBytes] += uint64(len(q.Payload))
+	size := l.sizeOf(q)
+	switch {
+	case r.code != wire.CodeOK || r.opcode == wire.OpReadyToRestart:
+	case h.InitiatorError || h.Opcode == wire.OpMessageError:
+		c.abort(r, wire.CodeInitiatorError)
+	case h.Opcode != r.opcode || h.RequestLength != r.length || uint64(h.MessageOffset)+size > uint64(r.length):
+		c.abort(r, wire.CodeOpViolation)
+	default:
+		c.execute(r, q, uint32(size), reply)
+	}
+	if r.seen += size; h.EOM {
+		r.sawEnd, r.end = true, uint64(h.MessageOffset)+size
+	}
+	whole := r.sawEnd && r.seen >= r.end
+	if whole {
+		c.conclude(r, h)
+	}
+	r.respond(h, q.PSN, reply)
+	if whole {
+		c.forget(r)
+	}
+}
+
+// sizeOf returns how many bytes of its message a packet covers.
+func (l *Layer) sizeOf(q *Request) uint64 {
+	h := &q.Header
+	switch {
+	case h.Opcode != wire.OpRead:
+		return uint64(len(q.Payload))
+	case h.EOM && h.MessageOffset <= h.RequestLength:
+		return uint64(h.RequestLength - h.MessageOffset)
+	case h.PayloadLength != 0:
+		return uint64(h.PayloadLength)
+	case h.SOM && !h.HasHeaderData && h.HeaderData>>32&0x3fff != 0:
+		return h.HeaderData >> 32 & 0x3fff
+	default:
+		return uint64(l.opts.PayloadSize)
+	}
+}
+
+// open starts the record of a message, or returns why there is no room for it.
+func (c *Channel) open(q *Request, several bool) (*inbound, wire.NackCode) {
+	l, h := c.layer, &q.Header
+	if several && l.arriving.Len() >= maxArriving && !c.arriving.Empty() {
+		return nil, wire.NackNoMessageState
+	}
+	r := l.inbounds.Get()
+	r.opcode, r.length, r.modified, r.id, r.atomic = h.Opcode, h.RequestLength, h.RequestLength, h.MessageID, q.Atomic
+	var nack wire.NackCode
+	if r.code, nack = c.admit(r, q); nack != 0 {
+		l.inbounds.Put(r)
+		return nil, nack
+	}
+	if r.code != wire.CodeOK && !refusal(r.code) {
+		l.node.Counters[counter.RxRejected]++
+	}
+	if several {
+		r.listed.Owner = r
+		c.arriving.PushBack(&r.listed)
+		l.arriving.Set(c.key|uint64(r.id), r)
+		if r.holding = r.message != nil; r.holding {
+			c.hold(+1)
+		}
+	}
+	return r, 0
+}
+
+func (c *Channel) forget(r *inbound) {
+	if r.listed.Listed() {
+		c.arriving.Remove(&r.listed)
+		c.layer.arriving.Delete(c.key | uint64(r.id))
+	}
+	if r.holding {
+		c.hold(-1)
+	}
+	c.layer.inbounds.Put(r)
+}
+
+// fail makes an error the answer to the rest of the message, none of which then
+// touches memory.
+func (r *inbound) fail(code wire.ReturnCode, status core.Status) {
+	r.code, r.reported = code, false
+	if r.message != nil {
+		r.message.Finish(status)
+		r.message = nil
+	}
+}
+
+// abort fails a message, and with it the deferral that it left.
+func (c *Channel) abort(r *inbound, code wire.ReturnCode) {
+	if d := c.deferralOf(r); d != nil {
+		d.finish(core.Aborted)
+	}
+	r.fail(code, core.Aborted)
+}
+
+func (c *Channel) deferralOf(r *inbound) *deferral {
+	if r.token == 0 || r.opcode == wire.OpRead {
+		return nil
+	}
+	return c.layer.deferrals.Get(uint64(r.token))
+}
+
+// conclude reports a message all of whose packets have come.
+func (c *Channel) conclude(r *inbound, h *wire.SESRequest) {
+	switch {
+	case r.code != wire.CodeOK || r.message == nil && r.region == nil || r.opcode == wire.OpRead:
+	case r.seen != uint64(r.length):
+		r.fail(wire.CodeInitiatorError, core.Aborted)
+	case r.message != nil:
+		r.message.Finish(core.OK)
+	default:
+		r.region.Count++
+		if r.hasData {
+			e := core.Envelope{
+				Source: core.Source{FEP: c.peer, Initiator: h.Initiator},
+				Length: elementBytes(r.opcode, r.atomic, r.length), Data: r.data, HasData: true,
+			}
+			r.endpoint.NotifyWrite(&e, r.region, r.offset)
+		}
+	}
+}
+
+// respond fills in the response. Anything but plain success is guaranteed, the
+// first time that it is given (UET §3.4.4.3).
+func (r *inbound) respond(h *wire.SESRequest, psn wire.PSN, reply *pds.Reply) {
+	out := &reply.Response
+	*out = wire.SESResponse{
+		Form: wire.NextResponse, List: r.list, Code: r.code, Generation: r.generation,
+		MessageID: h.MessageID, JobID: h.JobID, ModifiedLength: r.modified,
+	}
+	switch {
+	case r.code != wire.CodeOK:
+		out.Opcode, out.ModifiedLength, reply.Data = wire.Response, 0, nil
+	case reply.Data != nil:
+		carryData(out, h, psn, len(reply.Data))
+		reply.Guaranteed = true
+		return
+	case r.list != wire.ListExpected || r.modified != r.length:
+		out.Opcode = wire.Response
+	}
+	reply.Guaranteed = out.Opcode == wire.Response && !r.reported
+	r.reported = r.reported || reply.Guaranteed
+}
+
+// carryData turns out into the header of size bytes that answer the request h.
+func carryData(out *wire.SESResponse, h *wire.SESRequest, psn wire.PSN, size int) {
+	out.Form, out.Opcode, out.PayloadLength = wire.NextResponseData, wire.ResponseWithData, uint16(size)
+	out.ReadMessageID, out.MessageOffset, out.RequestPSN = h.MessageID, h.MessageOffset, psn
+	if h.Form != wire.NextRequestStandard {
+		out.Form = wire.NextResponseDataSmall
+	}
+}

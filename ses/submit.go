@@ -1,0 +1,148 @@
+package ses
+
+import (
+	"github.com/uet-go/uet/internal/amo"
+	"github.com/uet-go/uet/internal/core"
+	"github.com/uet-go/uet/wire"
+)
+
+const (
+	// defaultPayload is what every implementation must take (UET §3.4.2).
+	defaultPayload = 4096
+	// ackDataLimit is the longest read whose data comes back in the ACK.
+	ackDataLimit = 16
+	// beyondBase is the profiles that have reads, fetching atomics, tags and a
+	// way for a large send to wait for its receive (UET §3.3).
+	beyondBase = core.AIFull | core.HPC
+)
+
+// payloadFor returns the payload size that both ends take.
+func (l *Layer) payloadFor(target *core.Address) int {
+	if target.PayloadLimit == 0 {
+		return min(l.opts.PayloadSize, defaultPayload)
+	}
+	return min(l.opts.PayloadSize, int(target.PayloadLimit))
+}
+
+// bothHave reports whether each end has one of the given profiles.
+func (l *Layer) bothHave(profiles core.Capabilities, target *core.Address) bool {
+	return l.opts.Capabilities&profiles != 0 && target.Capabilities&profiles != 0
+}
+
+// Check says whether r, with length bytes of data, can be sent to target.
+func (l *Layer) Check(r *core.Request, length int, target *core.Address) core.Status {
+	atomic := r.Kind == core.Atomic || r.Kind == core.FetchAtomic
+	switch {
+	case (r.Kind == core.Read || r.Kind == core.FetchAtomic || r.Has(core.Tagged|core.MatchComplete)) && !l.bothHave(beyondBase, target),
+		(r.Has(core.Idempotent) || atomic && r.Has(core.Tagged)) && !l.bothHave(core.HPC, target),
+		atomic && amo.Check(r.Atomic, r.Datatype) != wire.CodeOK:
+		return core.Unsupported
+	case r.Has(core.Idempotent) && wire.MemoryKey(r.Key)&wire.KeyIdempotentSafe == 0:
+		return core.Invalid
+	case (r.Has(core.Datagram) || atomic && r.Has(core.Tagged)) && length > l.payloadFor(target):
+		return core.TooLong
+	}
+	return core.OK
+}
+
+// Submit turns an operation that passed Check into a message and queues it.
+func (l *Layer) Submit(op *core.Op) {
+	ep, target := op.Endpoint, op.Target
+	m := l.newMessage(operation)
+	m.op, op.Holder = op, m
+	m.length, m.payload = uint32(op.Length), uint32(l.payloadFor(target))
+	m.flow = Flow{Peer: target.FEP, Source: ep.PID, Target: target.PID, Index: target.Index, Job: ep.Job, Lane: laneOf(op)}
+	h := &m.header
+	h.Form, h.DeliveryComplete, h.Relative = wire.NextRequestStandard, op.Has(core.DeliveryComplete), !target.Absolute
+	h.JobID, h.PIDonFEP, h.ResourceIndex, h.Initiator = ep.Job, target.PID, target.Index, ep.Initiator
+	if op.Has(core.WithData) {
+		h.HasHeaderData, h.HeaderData = true, op.Data
+	}
+	if op.Has(core.Tagged) {
+		h.MatchBits = op.Tag
+	} else if op.Kind != core.Send {
+		h.MatchBits, h.BufferOffset = op.Key, op.Offset
+	}
+	h.Opcode = l.opcodeOf(op)
+	if h.Opcode.IsAtomic() {
+		m.atomic = wire.Atomic{Op: op.Atomic, Datatype: op.Datatype}
+		if op.Atomic.TwoOperands() {
+			m.length = 2 * wire.OperandLen
+		}
+	}
+	h.RequestLength = m.length
+
+	switch {
+	case h.Opcode == wire.OpDatagramSend:
+		l.datagrams.PushBack(&m.queued)
+		return
+	case h.Opcode.IsDeferrable() || h.Opcode.IsRendezvous():
+		m.offer()
+	case m.length <= m.payload && l.bothHave(core.HPC, target) && target.PayloadLimit != 0:
+		m.shortenHeader()
+	}
+	l.opts.Route(&m.flow).add(m)
+}
+
+func laneOf(op *core.Op) Lane {
+	switch {
+	case op.Has(core.Idempotent):
+		return Idempotent
+	case !op.Has(core.Ordered):
+		return Unordered
+	case op.Kind == core.Send || op.Has(core.Tagged):
+		return OrderedSends
+	default:
+		return OrderedAccess
+	}
+}
+
+func (l *Layer) opcodeOf(op *core.Op) wire.Opcode {
+	pick := func(plain, tagged wire.Opcode) wire.Opcode {
+		if op.Has(core.Tagged) {
+			return tagged
+		}
+		return plain
+	}
+	switch {
+	case op.Kind == core.Write:
+		return wire.OpWrite
+	case op.Kind == core.Read:
+		return wire.OpRead
+	case op.Kind == core.Atomic:
+		return pick(wire.OpAtomic, wire.OpTaggedAtomic)
+	case op.Kind == core.FetchAtomic:
+		return pick(wire.OpFetchingAtomic, wire.OpTaggedFetchingAtomic)
+	case op.Has(core.Datagram):
+		return wire.OpDatagramSend
+	case op.Length <= l.opts.DeferThreshold && !op.Has(core.MatchComplete) || !l.bothHave(beyondBase, op.Target):
+		return pick(wire.OpSend, wire.OpTaggedSend)
+	case l.bothHave(core.HPC, op.Target) && !l.bothHave(core.AIFull, op.Target):
+		return pick(wire.OpRendezvousSend, wire.OpRendezvousTaggedSend)
+	default: // AI Full and HPC meet on AI Full's operations (UET §2.2.2.1)
+		return pick(wire.OpDeferrableSend, wire.OpDeferrableTaggedSend)
+	}
+}
+
+// shortenHeader gives a one-packet message an optimized header, if one can hold
+// it. They have no message ID, so a read must fit its ACK.
+func (m *message) shortenHeader() {
+	h := &m.header
+	switch key := h.MemoryKey(); {
+	case h.Opcode == wire.OpRead && m.length > ackDataLimit && m.flow.Lane != Idempotent:
+	case namesRegion(h.Opcode) && key&wire.KeyOptimized != 0 && !h.HasHeaderData && h.ResourceIndex == 0:
+		h.Form, h.ResourceIndex = wire.NextRequestSmall, wire.ResourceIndex(key&wire.KeyIndexMask)
+	case !h.HasHeaderData || h.BufferOffset == 0:
+		h.Form = wire.NextRequestMedium
+	}
+}
+
+func namesRegion(o wire.Opcode) bool { return o >= wire.OpWrite && o <= wire.OpFetchingAtomic }
+
+func isTagged(o wire.Opcode) bool {
+	return o >= wire.OpTaggedSend && o <= wire.OpTaggedFetchingAtomic && o != wire.OpReadyToRestart
+}
+
+func isFetching(o wire.Opcode) bool {
+	return o == wire.OpFetchingAtomic || o == wire.OpTaggedFetchingAtomic
+}
