@@ -56,6 +56,10 @@ func engineOptions(c *Config, l *packet.LinkInfo, trailer int) (engine.Options, 
 	if l.RawIP {
 		framing = trailer + wire.EntropyLen
 	}
+	var startPSN func() wire.PSN
+	if first := config.FirstPSN(c); first != 0 {
+		startPSN = func() wire.PSN { return wire.PSN(first) }
+	}
 	var seed [32]byte
 	crand.Read(seed[:])
 	return engine.Options{
@@ -63,7 +67,7 @@ func engineOptions(c *Config, l *packet.LinkInfo, trailer int) (engine.Options, 
 		DeferThreshold: c.DeferThreshold, PoolSize: c.PDCPoolSize, Window: c.PSNWindow, InitialWindow: c.InitialPSNWindow,
 		AckTrigger: hostAckTrigger, Framing: framing, Burst: l.Burst, PeerTimeout: c.PeerTimeout, IdleTimeout: c.IdleTimeout,
 		Secure: c.KeyFile != "", SwapRestartTokens: c.SwapRestartTokens, Congestion: congestionOptions(c, l),
-		StartPSN: config.StartPSN(c), Random: rand.New(rand.NewChaCha8(seed)),
+		StartPSN: startPSN, Random: rand.New(rand.NewChaCha8(seed)),
 	}, nil
 }
 

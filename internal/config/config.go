@@ -114,7 +114,19 @@ type Config struct {
 	// Logger receives warnings, and at lower levels what was chosen and why.
 	// If it is nil, slog.Default receives the warnings alone.
 	Logger *slog.Logger
+
+	firstPSN uint32
 }
+
+// WithFirstPSN makes every PDC start at psn, which must not be 0, so that a test
+// can cross the wrap. No user can reach it.
+func WithFirstPSN(c Config, psn uint32) Config {
+	c.firstPSN = psn
+	return c
+}
+
+// FirstPSN returns what WithFirstPSN set, or 0.
+func FirstPSN(c *Config) uint32 { return c.firstPSN }
 
 // Codepoints are the DSCP values that the fabric's operator has given to each
 // role of packet.

@@ -166,6 +166,9 @@ func TestEveryFieldHasOneSetting(t *testing.T) {
 	var check func(c *Config, v reflect.Value)
 	check = func(c *Config, v reflect.Value) {
 		for field, value := range v.Fields() {
+			if !field.IsExported() {
+				continue
+			}
 			switch {
 			case field.Name == "Logger":
 				continue
