@@ -39,6 +39,7 @@ func (l *link) Reserve(f *packet.Frames, r *packet.Route, tos uint8, size, count
 	if s.count = s.room(count); s.count == 0 {
 		l.Flush()
 		if s.count = s.room(count); s.count == 0 {
+			l.counters[counter.TxLinkDrops] += uint64(count)
 			return false
 		}
 	}

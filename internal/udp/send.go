@@ -63,6 +63,7 @@ func (s *sender) init(v4 bool, index int, fds []int) {
 // Reserve makes room for a run.
 func (l *Link) Reserve(f *packet.Frames, r *packet.Route, tos uint8, size, count int) bool {
 	if size <= 0 || size > maxRunBytes {
+		l.dropped(unix.EMSGSIZE, count)
 		return false
 	}
 	s := &l.tx

@@ -105,6 +105,7 @@ func (e *end) queue(position uint64, payload []byte) {
 
 func (e *end) flush() {
 	e.framer.Send(e.link, &e.batch)
+	e.link.Flush()
 	e.batch.Reset()
 }
 
