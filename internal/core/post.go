@@ -24,13 +24,14 @@ var allowedFlags = [...]Flags{
 // endpoint's queue if w is nil.
 func (ep *Endpoint) Post(r *Request, w *Waiter) Status {
 	n := ep.node
-	length, target := r.length(), n.Peer(r.Peer)
-	if status := ep.check(r, length, target, w); status != OK {
+	// Checking our own copy keeps the caller's off the heap.
+	op := n.ops.Get()
+	op.Request, op.Length, op.Endpoint, op.Target = *r, r.length(), ep, n.Peer(r.Peer)
+	if status := ep.check(&op.Request, op.Length, op.Target, w); status != OK {
+		n.ops.Put(op)
 		return status
 	}
 	n.serial++
-	op := n.ops.Get()
-	op.Request, op.Length, op.Endpoint, op.Target = *r, length, ep, target
 	op.serial, op.waiter, op.live.Owner, op.queue.Owner = n.serial, w, op, op
 	if w != nil {
 		w.op = op

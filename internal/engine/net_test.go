@@ -77,6 +77,7 @@ type network struct {
 
 	loss, duplication, trimming float64
 	jitter                      time.Duration
+	delay                       func(packet.Entropy) time.Duration // of each path
 	drop                        func(f *flight) bool
 }
 
@@ -106,7 +107,10 @@ func (n *network) carry(from *host, b *packet.Batch) {
 			}
 			for ok := true; ok; ok = n.random.Float64() < n.duplication {
 				f.at = n.now.Add(hop + time.Duration(n.random.Int64N(int64(n.jitter)+1)))
-				at, _ := slices.BinarySearchFunc(n.flights, f.at+1, func(g flight, at packet.Time) int { return int(g.at - at) })
+				if n.delay != nil {
+					f.at = f.at.Add(n.delay(run.Entropy))
+				}
+				at := len(n.flights)
 				for at > 0 && n.flights[at-1].at > f.at {
 					at--
 				}
