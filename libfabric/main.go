@@ -1,0 +1,110 @@
+// Command libfabric is built as libuet-core.so, the half of the libfabric
+// provider that translates onto package uet. The other half, in provider/, is
+// the C library that libfabric loads; it opens this one when it is really used.
+// core.h declares what the two exchange.
+package main
+
+/*
+#include "core.h"
+
+static inline void call_logger(core_logger log, enum fi_log_level level, bool urgent, const char *line)
+{
+	log(level, urgent, line);
+}
+*/
+import "C"
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"runtime/cgo"
+	"runtime/debug"
+	"unsafe"
+)
+
+func main() {}
+
+// A rank that is bound to one core would get one P, and its calls would keep
+// the background goroutine from running. On a large host, a P for every core
+// in every rank would only make idle threads.
+const minProcs, maxProcs = 2, 16
+
+// hostLog is set once, before any other call.
+var hostLog C.core_logger
+
+//export uet_core_start
+func uet_core_start(log C.core_logger) C.int {
+	hostLog = log
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(min(max(runtime.GOMAXPROCS(0), minProcs), maxProcs))
+	}
+	return 0
+}
+
+func logLine(level C.enum_fi_log_level, urgent bool, line string) {
+	C.call_logger(hostLog, level, C.bool(urgent), (*C.char)(unsafe.Pointer(unsafe.StringData(line+"\x00"))))
+}
+
+// fail tells the user why something could not be opened, and returns -errno.
+func fail(errno C.int, err error) C.int {
+	logLine(C.FI_LOG_WARN, true, unprefixed(err.Error()))
+	return -errno
+}
+
+// guard is deferred by every entry point that reaches the transport, so that a
+// fault of ours fails one call in place of ending the host program.
+func guard(result *C.int) {
+	if cause := recover(); cause != nil {
+		logLine(C.FI_LOG_WARN, true, fmt.Sprintf("internal error: %v\n%s", cause, debug.Stack()))
+		*result = -C.FI_EOTHER
+	}
+}
+
+// reserveStack grows the calling goroutine's stack, if it has not yet, so that
+// there is room below for a signal handler of the host program. One installed
+// without SA_ONSTACK runs on whatever stack it interrupts, and would overrun a
+// goroutine's few kilobytes. The library is built so that stacks never shrink.
+//
+//go:noinline
+func reserveStack(never bool) byte {
+	if never {
+		var room [96 << 10]byte
+		return first(room[:])
+	}
+	return 0
+}
+
+//go:noinline
+func first(b []byte) byte { return b[0] }
+
+// object returns what a handle stands for. Every entry point that takes a
+// handle begins with it.
+func object[T any](h C.core_handle) T {
+	reserveStack(false)
+	return cgo.Handle(h).Value().(T)
+}
+
+func newHandle(c io.Closer) C.core_handle { return C.core_handle(cgo.NewHandle(c)) }
+
+//export uet_core_close
+func uet_core_close(h C.core_handle) (result C.int) {
+	defer guard(&result)
+	if err := object[io.Closer](h).Close(); err != nil {
+		return fail(C.FI_EIO, err)
+	}
+	return 0
+}
+
+//export uet_core_release
+func uet_core_release(h C.core_handle) { cgo.Handle(h).Delete() }
+
+// putText copies s into a C buffer, cut short if need be.
+func putText(buffer *C.char, size C.size_t, s string) {
+	b := unsafe.Slice((*byte)(unsafe.Pointer(buffer)), size)
+	b[copy(b[:size-1], s)] = 0
+}
+
+// bytesAt wraps the application's memory, which the garbage collector ignores.
+func bytesAt(base unsafe.Pointer, length C.size_t) []byte { return unsafe.Slice((*byte)(base), length) }

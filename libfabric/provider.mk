@@ -1,0 +1,48 @@
+# The libfabric provider: libuet-fi.so, in C, and the Go core that it opens.
+
+PROVIDER_PACKAGES := gcc libc6-dev libfabric-dev
+TEST_PACKAGES     += $(PROVIDER_PACKAGES) libfabric-bin openmpi-bin libopenmpi-dev hpcc netpipe-openmpi
+BENCH_PACKAGES    += openmpi-bin libopenmpi-dev
+
+PROVIDER_SOURCES := $(wildcard libfabric/provider/*.c)
+PROVIDER_CFLAGS  := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wno-unused-parameter -fPIC -fvisibility=hidden -pthread
+CFLAGS           ?= -O2 -g
+
+# Go must send the host's threads no signal, and keep the room that
+# reserveStack makes on their stacks.
+CORE_LDFLAGS := -X runtime.godebugDefault=asyncpreemptoff=1,gcshrinkstackoff=1
+
+.PHONY: provider provider-packages install-provider FORCE
+
+build: provider
+install: install-provider
+
+provider: build/lib/libuet-fi.so build/lib/libuet-core.so
+
+provider-packages:
+	@scripts/need-packages $(PROVIDER_PACKAGES)
+
+# Go knows by itself what is up to date.
+build/lib/libuet-core.so: FORCE | provider-packages
+	CGO_ENABLED=1 $(GO) build -trimpath -buildvcs=false -buildmode=c-shared -ldflags '$(CORE_LDFLAGS)' -o build/core/$(@F) ./libfabric
+	install -C -D build/core/$(@F) $@
+
+build/core/parameters.h: $(wildcard internal/config/*.go libfabric/parameters/*.go)
+	@mkdir -p $(@D)
+	$(GO) run ./libfabric/parameters >$@.new && mv $@.new $@
+
+# nodelete: the core and a fork handler call back into this library for good.
+build/lib/libuet-fi.so: $(PROVIDER_SOURCES) $(wildcard libfabric/*.h libfabric/provider/*.h) build/core/parameters.h | provider-packages
+	@mkdir -p $(@D)
+	$(CC) $(PROVIDER_CFLAGS) $(CPPFLAGS) $(CFLAGS) -Ibuild/core -shared -o $@ $(PROVIDER_SOURCES) \
+		$(LDFLAGS) -Wl,-z,nodelete,-z,defs -lfabric -ldl
+
+# libfabric looks in the libfabric directory beside itself, or in FI_PROVIDER_PATH.
+install-provider: provider
+	install -D -m 644 -t "$(DESTDIR)$(LIBDIR)/libfabric" build/lib/libuet-fi.so build/lib/libuet-core.so
+
+# libfabric 2 with the two MPIs that are built against it, for `make interop`.
+interop-tools: build/interop/openmpi build/interop/mpich
+
+build/interop/openmpi build/interop/mpich:
+	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge $(@F) 'libfabric>=2' mpi4py=4.1.2 numpy

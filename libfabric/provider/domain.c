@@ -1,0 +1,114 @@
+// A domain is one fabric endpoint (FEP) of the core: an IP address and its ports.
+#include <unistd.h>
+
+#include "provider.h"
+
+// read_job decodes an authorization key: a JobID of three bytes in network
+// order, or in a uint32_t. Without one the job is 0, the default.
+int read_job(const uint8_t *key, size_t size, uint32_t *job)
+{
+	*job = 0;
+	if (size != 0 && size != JOB_BYTES && size != sizeof(*job))
+		return -FI_EINVAL;
+	if (size == 0 || !key)
+		return 0;
+	if (size == JOB_BYTES)
+		*job = (uint32_t)key[0] << 16 | (uint32_t)key[1] << 8 | key[2];
+	else
+		memcpy(job, key, sizeof(*job));
+	return *job != 0 && *job >> 8 * JOB_BYTES == 0 ? 0 : -FI_EINVAL;
+}
+
+static int close_domain(struct fid *fid)
+{
+	struct domain *domain = container_of(fid, struct domain, fid.fid);
+	if (forked)
+		return -FI_EOPBADSTATE;
+	if (domain->users)
+		return -FI_EBUSY;
+	stop_stager(domain);
+	int error = core.close(domain->handle);
+	core.release(domain->handle);
+	pthread_cond_destroy(&domain->needed);
+	pthread_cond_destroy(&domain->changed);
+	pthread_mutex_destroy(&domain->lock);
+	domain->fabric->users--;
+	free(domain);
+	return error;
+}
+
+// Control operations finish before they return, so an event queue gets nothing.
+static int bind_domain(struct fid *fid, struct fid *bound, uint64_t flags)
+{
+	if (bound->fclass != FI_CLASS_EQ)
+		return -FI_EINVAL;
+	return flags ? -FI_EBADFLAGS : 0;
+}
+
+static struct fi_ops domain_fid_ops = FID_OPS(close_domain, bind_domain, UNSUPPORTED);
+
+static struct fi_ops_domain domain_ops = {
+	.size = sizeof(domain_ops),
+	.av_open = open_av,
+	.cq_open = open_cq,
+	.endpoint = open_endpoint,
+	.scalable_ep = UNSUPPORTED,
+	.cntr_open = open_counter,
+	.poll_open = open_pollset,
+	.stx_ctx = UNSUPPORTED,
+	.srx_ctx = UNSUPPORTED,
+	.query_atomic = query_atomic,
+	.query_collective = UNSUPPORTED,
+	.endpoint2 = UNSUPPORTED,
+};
+
+// local_address is where the domain binds. A program may have cleared the
+// source address that fi_getinfo gave it, which leaves the interface's name.
+static int local_address(const struct fi_info *info, union core_name *local)
+{
+	struct route route = {.interface = info->domain_attr->name};
+	struct interface interface;
+	int error = locate_name(info->src_addr, info->src_addrlen, &route.source);
+	if (error)
+		return error;
+	if (find_interfaces(&route, &interface, 1) == 0)
+		return -FI_EADDRNOTAVAIL;
+	*local = interface.address;
+	return 0;
+}
+
+static int open_core(const struct fi_info *info, struct domain *domain)
+{
+	union core_name local = {0};
+	uint32_t job;
+	if (!info || !info->domain_attr)
+		return -FI_EINVAL;
+	int error = load_core()
+	    ?: read_job(info->domain_attr->auth_key, info->domain_attr->auth_key_size, &job)
+	    ?: local_address(info, &local)
+	    ?: core.open(environ, &local, job, &domain->handle);
+	domain->family = local.family;
+	return error;
+}
+
+int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **fid, void *context)
+{
+	struct domain *domain = calloc(1, sizeof(*domain));
+	if (!domain)
+		return -FI_ENOMEM;
+	int error = open_core(info, domain);
+	if (error) {
+		free(domain);
+		return error;
+	}
+	domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, &domain_fid_ops}, &domain_ops, &region_ops};
+	domain->fabric = container_of(fabric, struct fabric, fid);
+	domain->fabric->users++;
+	domain->address_format = info->addr_format;
+	domain->device_memory = info->caps & FI_HMEM;
+	pthread_mutex_init(&domain->lock, NULL);
+	init_condition(&domain->changed);
+	init_condition(&domain->needed);
+	*fid = &domain->fid;
+	return 0;
+}

@@ -1,0 +1,224 @@
+// Names, and the choice of network interface. This is in C because fi_getinfo
+// is also called by programs that go on to use another provider.
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "provider.h"
+
+size_t name_length(uint32_t format)
+{
+	switch (format) {
+	case FI_SOCKADDR_IN:
+		return sizeof(struct sockaddr_in);
+	case FI_SOCKADDR_IN6:
+		return sizeof(struct sockaddr_in6);
+	default:
+		return sizeof(union core_name);
+	}
+}
+
+int read_name(const void *bytes, size_t length, union core_name *name)
+{
+	memset(name, 0, sizeof(*name));
+	memcpy(name, bytes, MIN(length, sizeof(*name)));
+	bool whole = (name->family == AF_INET && length >= sizeof(name->in)) ||
+	             (name->family == AF_INET6 && length >= sizeof(name->in6)) ||
+	             (name->family == CORE_NATIVE_FAMILY && length >= sizeof(*name));
+	return whole ? 0 : -FI_EINVAL;
+}
+
+// locate_name gives the socket address of any name, or AF_UNSPEC for none.
+int locate_name(const void *bytes, size_t length, union core_name *located)
+{
+	memset(located, 0, sizeof(*located));
+	if (!bytes)
+		return 0;
+	int error = read_name(bytes, length, located);
+	if (error || located->family != CORE_NATIVE_FAMILY)
+		return error;
+	union core_name native = *located;
+	return load_core() ?: core.locate(&native, located);
+}
+
+int resolve_name(const char *node, const char *service, uint64_t flags, sa_family_t family, union core_name *name)
+{
+	struct addrinfo hints = {
+		.ai_family = family,
+		.ai_socktype = SOCK_DGRAM,
+		.ai_flags = (flags & FI_SOURCE ? AI_PASSIVE : 0) | (flags & FI_NUMERICHOST ? AI_NUMERICHOST : 0),
+	};
+	struct addrinfo *answers;
+	int error = getaddrinfo(node, service, &hints, &answers);
+	if (error) {
+		LOG_INFO("cannot resolve %s:%s: %s\n", node ?: "", service ?: "", gai_strerror(error));
+		return -FI_EADDRNOTAVAIL;
+	}
+	const struct addrinfo *best = answers;
+	for (const struct addrinfo *a = answers; a && best->ai_family != AF_INET; a = a->ai_next)
+		if (a->ai_family == AF_INET)
+			best = a;
+	error = read_name(best->ai_addr, best->ai_addrlen, name);
+	freeaddrinfo(answers);
+	return error;
+}
+
+static struct iovec ip_of(const struct sockaddr *address)
+{
+	if (address->sa_family == AF_INET)
+		return (struct iovec){&((struct sockaddr_in *)address)->sin_addr, sizeof(struct in_addr)};
+	return (struct iovec){&((struct sockaddr_in6 *)address)->sin6_addr, sizeof(struct in6_addr)};
+}
+
+bool is_specific(const union core_name *name)
+{
+	struct iovec ip = ip_of(&name->socket);
+	return name->family != AF_UNSPEC && memcmp(ip.iov_base, &in6addr_any, ip.iov_len) != 0;
+}
+
+// source_toward asks the kernel's routing table. It sends nothing.
+static bool source_toward(const union core_name *destination, union core_name *source)
+{
+	union core_name to = *destination;
+	if (to.family == AF_INET6)
+		to.in6.sin6_flowinfo = 0;
+	socklen_t length = sizeof(*source);
+	int probe = socket(to.family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	if (probe < 0)
+		return false;
+	bool routed = connect(probe, &to.socket, sizeof(to)) == 0 && getsockname(probe, &source->socket, &length) == 0;
+	close(probe);
+	return routed;
+}
+
+static bool has_address(const struct ifaddrs *candidate, const union core_name *wanted)
+{
+	if (candidate->ifa_addr->sa_family != wanted->family)
+		return false;
+	if (candidate->ifa_flags & IFF_LOOPBACK && wanted->family == AF_INET &&
+	    ntohl(wanted->in.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET)
+		return true;
+	struct iovec ip = ip_of(&wanted->socket);
+	return memcmp(ip_of(candidate->ifa_addr).iov_base, ip.iov_base, ip.iov_len) == 0;
+}
+
+static bool has_default_route(const char *name)
+{
+	FILE *routes = fopen("/proc/thread-self/net/route", "re");
+	if (!routes)
+		return false;
+	bool found = false;
+	char line[256], device[IF_NAMESIZE];
+	unsigned mask;
+	while (!found && fgets(line, sizeof(line), routes))
+		found = sscanf(line, "%15s %*x %*x %*x %*d %*d %*d %x", device, &mask) == 2 && mask == 0 &&
+		        strcmp(device, name) == 0;
+	fclose(routes);
+	return found;
+}
+
+static bool has_sysfs_entry(const char *name, const char *entry)
+{
+	char path[64];
+	snprintf(path, sizeof(path), "/sys/class/net/%s/%s", name, entry);
+	return access(path, F_OK) == 0;
+}
+
+enum { RANK_ROUTED, RANK_HARDWARE, RANK_VIRTUAL, RANK_BRIDGE, RANK_LOOPBACK };
+
+static int rank_of(const struct ifaddrs *candidate)
+{
+	if (candidate->ifa_flags & IFF_LOOPBACK)
+		return RANK_LOOPBACK;
+	if (has_default_route(candidate->ifa_name))
+		return RANK_ROUTED;
+	if (has_sysfs_entry(candidate->ifa_name, "device") || has_sysfs_entry(candidate->ifa_name, "bonding"))
+		return RANK_HARDWARE;
+	if (has_sysfs_entry(candidate->ifa_name, "bridge") || candidate->ifa_flags & IFF_POINTOPOINT)
+		return RANK_BRIDGE;
+	return RANK_VIRTUAL;
+}
+
+// name_network writes the subnet, by which programs tell fabrics apart.
+static void name_network(const struct ifaddrs *candidate, struct interface *interface)
+{
+	struct iovec ip = ip_of(candidate->ifa_addr);
+	const uint8_t *address = ip.iov_base, *mask = ip_of(candidate->ifa_netmask).iov_base;
+	uint8_t network[sizeof(struct in6_addr)];
+	uint8_t bits = 0;
+	for (size_t i = 0; i < ip.iov_len; i++) {
+		network[i] = address[i] & mask[i];
+		bits += __builtin_popcount(mask[i]);
+	}
+	char text[INET6_ADDRSTRLEN];
+	inet_ntop(candidate->ifa_addr->sa_family, network, text, sizeof(text));
+	snprintf(interface->network, sizeof(interface->network), "%s/%u", text, bits);
+}
+
+static bool is_usable(const struct ifaddrs *candidate, sa_family_t family, const char *name)
+{
+	if (!candidate->ifa_addr || candidate->ifa_addr->sa_family != family || !(candidate->ifa_flags & IFF_UP))
+		return false;
+	if (family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL((struct in6_addr *)ip_of(candidate->ifa_addr).iov_base))
+		return false;
+	return !name || strcmp(name, candidate->ifa_name) == 0;
+}
+
+// add_interface keeps the list sorted, with the first address of each interface.
+static size_t add_interface(const struct ifaddrs *candidate, struct interface *found, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (strcmp(found[i].name, candidate->ifa_name) == 0)
+			return count;
+	struct interface added = {.rank = rank_of(candidate)};
+	snprintf(added.name, sizeof(added.name), "%s", candidate->ifa_name);
+	memcpy(&added.address, candidate->ifa_addr,
+	       candidate->ifa_addr->sa_family == AF_INET ? sizeof(added.address.in) : sizeof(added.address.in6));
+	name_network(candidate, &added);
+	size_t at = count;
+	for (; at > 0 && found[at - 1].rank > added.rank; at--)
+		found[at] = found[at - 1];
+	found[at] = added;
+	return count + 1;
+}
+
+static size_t list_interfaces(const char *name, sa_family_t family, const union core_name *source,
+                              struct interface *found, size_t room)
+{
+	struct ifaddrs *all;
+	if (getifaddrs(&all) != 0)
+		return 0;
+	const sa_family_t families[] = {AF_INET, AF_INET6};
+	size_t count = 0;
+	for (size_t f = 0; f < count_of(families); f++)
+		for (const struct ifaddrs *a = all; a && count < room; a = a->ifa_next)
+			if ((family == AF_UNSPEC || family == families[f]) && is_usable(a, families[f], name) &&
+			    (!is_specific(source) || has_address(a, source)))
+				count = add_interface(a, found, count);
+	freeifaddrs(all);
+	return count;
+}
+
+size_t find_interfaces(const struct route *route, struct interface *found, size_t room)
+{
+	union core_name source = route->source;
+	sa_family_t family = route->family ?: route->destination.family;
+	if (!is_specific(&source) && !route->interface && route->destination.family != AF_UNSPEC &&
+	    !source_toward(&route->destination, &source))
+		return 0;
+	size_t count = list_interfaces(route->interface, family, &source, found, room);
+
+	// MPI deals its ranks out over all that we list, so container bridges,
+	// tunnels and loopback appear only if they are asked for or all there is.
+	while (count > 0 && found[count - 1].rank > MAX(found[0].rank, RANK_HARDWARE))
+		count--;
+	for (size_t i = 0; i < count; i++) {
+		if (is_specific(&source))
+			found[i].address = source;
+		// Both families keep the port in the same place.
+		found[i].address.in.sin_port = route->source.in.sin_port;
+	}
+	return count;
+}
