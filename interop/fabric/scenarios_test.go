@@ -1,0 +1,60 @@
+package fabric_test
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/uet-go/uet/internal/testenv"
+)
+
+func onLoopback() string { return "FI_UET_BIND=" + testenv.Loopback().String() }
+
+// mustLog has, for some scenarios, what the user must be told.
+var mustLog = map[string][]string{
+	"hints_that_cannot_be_met_are_refused": {
+		"FI_COLLECTIVE", "FI_HMEM", "addr_format", "ep_attr.type", "max_msg_size", "rx_ctx_cnt", "auth_key",
+		"msg_order", "op_flags", "comp_order", "mr_key_size", "no interface",
+	},
+	"a_dead_peer_fills_the_queue_and_then_fails_it": {"uet://127.", "never answered"},
+	"the_authorization_key_is_the_job":              {"JobID"},
+}
+
+func runScenarios(t *testing.T, program string, env []string) {
+	names := strings.Fields(job{env: env, argv: []string{program}}.mustSucceed(t))
+	require.NotEmpty(t, names)
+	for _, name := range names {
+		t.Run(name, func(t *testing.T) {
+			out := job{env: append(append(env, onLoopback()), logged...), argv: []string{program, name}}.mustSucceed(t)
+			assert.NotContains(t, out, "internal error")
+			for _, want := range mustLog[name] {
+				assert.Contains(t, out, want)
+			}
+		})
+	}
+}
+
+func compileScenarios(t *testing.T) string {
+	sources, err := filepath.Glob("testdata/scenarios/*.c")
+	require.NoError(t, err)
+	return compile(t, "scenarios", append(words("gcc", sources...), "-lfabric", "-pthread")...)
+}
+
+func TestScenarios(t *testing.T) {
+	env := providerEnv(t)
+	runScenarios(t, compileScenarios(t), env)
+}
+
+func TestDeviceMemoryOnAMockDriver(t *testing.T) {
+	env := providerEnv(t, "LD_LIBRARY_PATH="+scratch)
+	driver := compile(t, "libcuda.so.1", words("gcc -shared -fPIC -Wl,-soname,libcuda.so.1 testdata/mock_cuda.c")...)
+	runScenarios(t, compile(t, "device", words("gcc testdata/device.c testdata/scenarios/harness.c", driver, "-lfabric")...), env)
+}
+
+func TestLibfabricCanBeUnloaded(t *testing.T) {
+	env := providerEnv(t, onLoopback())
+	job{env: env, argv: []string{compile(t, "unload", words("gcc testdata/unload.c -ldl")...)}}.mustSucceed(t)
+}
