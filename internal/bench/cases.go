@@ -1,8 +1,11 @@
 package main
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
+	"github.com/uet-go/uet"
 	"github.com/uet-go/uet/internal/lab"
 )
 
@@ -26,7 +29,7 @@ func lossless(k contender) contender {
 }
 
 func allCases() []benchCase {
-	return slices.Concat(streamCases(), smallMessageCases(), providerCases())
+	return slices.Concat(streamCases(), smallMessageCases(), congestionCases(), providerCases())
 }
 
 func streamCases() []benchCase {
@@ -83,6 +86,46 @@ func smallMessageCases() []benchCase {
 		size: 64, metrics: []metric{messageRate}, contenders: slices.Concat(ours, peers),
 		targets: []target{{of: bothUET, to: "rxm", goal: 10}},
 	}}
+}
+
+func congestionCases() []benchCase {
+	const piece = 64 << 10
+	incast := func(name, title string, fabric lab.Config, trimming bool) benchCase {
+		fabric.Hosts, fabric.Left, fabric.Paths, fabric.HostRate = 17, 1, 4, lab.Gbit
+		c := benchCase{name: name, title: title, fabric: fabric, size: piece, metrics: []metric{utilization, fairness, resent, timeouts}}
+		for _, link := range []uet.Link{uet.LinkUDP, uet.LinkXDP} {
+			for _, cc := range []uet.Congestion{uet.CongestionNSCC, uet.CongestionRCCC} {
+				name := strings.ToLower(fmt.Sprintf("uet-%v-%v", link, cc))
+				c.contenders = append(c.contenders, inCrowd(name, uet.Config{Link: link, Congestion: cc, Trimming: trimming}, measureIncast))
+				c.targets = append(c.targets, target{of: name, goal: 0.9}, target{of: name, goal: 0.95, metric: fairness})
+				if trimming && link == uet.LinkXDP {
+					c.targets = append(c.targets, target{of: name, goal: 0, metric: timeouts})
+				}
+			}
+		}
+		return c
+	}
+	return []benchCase{
+		incast("incast", "16 hosts into a 1 Gb/s port that drops past 512 KiB", lab.Config{}, false),
+		incast("incast-trim", "16 hosts into a 1 Gb/s port that marks, and trims past 256 KiB", lab.Config{ECN: true, Trim: true, Buffer: 256 << 10}, true),
+		{
+			name: "black-hole", title: "one of four 1 Gb/s paths dies mid-transfer; use of the other three",
+			fabric: fourPaths, size: piece, metrics: []metric{utilization},
+			contenders: []contender{
+				inCrowd("uet-udp", uet.Config{Link: uet.LinkUDP}, measureBlackHole),
+				inCrowd("uet-xdp", uet.Config{Link: uet.LinkXDP}, measureBlackHole),
+			},
+			targets: []target{{of: "uet-udp", goal: 0.9}, {of: "uet-xdp", goal: 0.9}},
+		}, {
+			name: "ordered", title: "four 1 Gb/s paths, ordered sends of 1 MiB",
+			fabric: fourPaths, size: mib, metrics: []metric{gbps},
+			contenders: []contender{
+				uetperf("uet-udp", "udp", "--ordered"), uetperf("uet-xdp", "xdp", "--ordered"),
+				uetperf("uet-one-path", "udp", "--ordered", "--packet-spraying", "per_flow"),
+			},
+			targets: []target{{of: "uet-udp", to: "uet-one-path", goal: 3}, {of: "uet-xdp", to: "uet-one-path", goal: 3}},
+		},
+	}
 }
 
 func providerCases() []benchCase {

@@ -54,7 +54,7 @@ func uetperf(name, link string, args ...string) contender {
 	return contender{name: name, run: func(ctx context.Context, t *trial) (sample, error) {
 		test := map[string]string{"stream": "send_bw", "latency": "send_lat"}[t.mode()]
 		argv := func(end int, more ...string) []string {
-			return slices.Concat([]string{t.program("bin", "uetperf"), test, "--link", link, "--bind", t.address(end)}, args, more)
+			return slices.Concat([]string{t.program("bin", "uetperf"), test, "--tagged", "--link", link, "--bind", t.address(end)}, args, more)
 		}
 		return parseResults(t.pair(ctx, "udp", argv(server),
 			argv(client, "-s", strconv.Itoa(t.size), "-D", t.seconds(), "--json", t.address(server))))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/uet-go/uet/internal/lab"
@@ -20,12 +21,15 @@ const (
 	mean        metric = "mean_us"
 	utilization metric = "utilization"
 	fairness    metric = "jain"
-	recovery    metric = "recovered"
+	timeouts    metric = "timeouts" // packets resent because a timer ran out
+	resent      metric = "resent"
 	cpuCores    metric = "cores"        // both ends together, while data flows
 	cpuPerGB    metric = "cpu_s_per_gb" // of payload
 )
 
-func (m metric) lowerIsBetter() bool { return m == p50 || m == p99 || m == mean }
+func (m metric) lowerIsBetter() bool {
+	return slices.Contains([]metric{p50, p99, mean, timeouts, resent}, m)
+}
 
 // A sample is the outcome of one run.
 type sample map[metric]float64
