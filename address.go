@@ -163,6 +163,9 @@ func (f *FEP) AddPeer(a Address) (Peer, error) {
 	if a.a.FEP.Port == 0 {
 		a.a.FEP.Port = uint16(f.config.Port)
 	}
+	if err := f.checkReach(&a.a); err != nil {
+		return AnyPeer, err
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.node.AddPeer(a.a), nil

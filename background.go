@@ -77,7 +77,7 @@ func (f *FEP) stop() error {
 func (f *FEP) run() {
 	defer close(f.done)
 	files := []unix.PollFd{{Fd: int32(f.bell), Events: unix.POLLIN}}
-	for _, fd := range f.link.Descriptors() {
+	for _, fd := range slices.Concat(f.link.Descriptors(), f.siblingDescriptors()) {
 		files = append(files, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
 	}
 	timer, look := time.NewTimer(lastLook), firstLook
@@ -114,12 +114,13 @@ func (f *FEP) serve(files []unix.PollFd) {
 			break
 		}
 	}
+	active := f.siblings != nil && f.serveSiblings()
 	f.flush(f.now)
 	if f.lingering || f.events != f.node.Events {
 		f.wakeSleepers()
 	}
-	deadline := f.engine.Deadline()
-	if bytes > 0 || f.engine.Ready() {
+	deadline := min(f.engine.Deadline(), f.siblingDeadline())
+	if bytes > 0 || active || f.engine.Ready() {
 		f.mu.Unlock()
 		clearEvents(files)
 		return
@@ -165,7 +166,7 @@ func (f *FEP) unpark() {
 // leave is the last step of each application call. received says that the call
 // took packets that the goroutine may have been waiting for.
 func (f *FEP) leave(received bool) {
-	if f.parkedUntil != 0 && (received || f.engine.Ready() || f.engine.Deadline() < f.parkedUntil) {
+	if f.parkedUntil != 0 && (received || f.engine.Ready() || min(f.engine.Deadline(), f.siblingDeadline()) < f.parkedUntil) {
 		f.unpark()
 	}
 	if f.events != f.node.Events {

@@ -32,11 +32,13 @@ type FEP struct {
 	framer  *frame.Framer
 	link    packet.Link
 	waiters table.Pool[core.Waiter]
+	transports
 	driver
 }
 
 // Info says what a FEP really uses.
 type Info struct {
+	Transports  string // "uet", "verbs" or both, in order of preference
 	Link        string // "udp", "ip" or "xdp"
 	Mode        string // the link's details, for people
 	Reason      string // why that link
@@ -64,9 +66,12 @@ func Open(c Config) (*FEP, error) {
 		return nil, errors.Join(err, f.link.Close())
 	}
 	f.describe(reason, &c)
+	if err = f.openTransports(); err != nil {
+		return nil, errors.Join(err, f.link.Close())
+	}
 	f.log()
 	if err = f.start(); err != nil {
-		return nil, errors.Join(err, f.link.Close())
+		return nil, errors.Join(err, f.closeSiblings(), f.link.Close())
 	}
 	return f, nil
 }
@@ -97,7 +102,7 @@ var congestionNames = map[Congestion]string{
 func (f *FEP) log() {
 	i := &f.info
 	if logger := f.config.Logger; logger != nil {
-		logger.Info("uet: open", "address", i.Local, "interface", i.Interface, "link", i.Link, "mode", i.Mode,
+		logger.Info("uet: open", "address", i.Local, "transports", i.Transports, "interface", i.Interface, "link", i.Link, "mode", i.Mode,
 			"reason", i.Reason, "payload", i.PayloadSize, "congestion", i.Congestion, "encrypted", i.Encrypted)
 	}
 	for _, warning := range i.Warnings {
@@ -141,6 +146,7 @@ func (f *FEP) Close() error {
 		ep.Close()
 	}
 	f.node.Regions().Close()
+	f.sweepSiblings()
 	f.lingering = true
 	f.posted()
 	f.engine.Shutdown()
@@ -149,5 +155,5 @@ func (f *FEP) Close() error {
 	_ = f.await(ctx, func() bool { return f.engine.PDCs() == 0 }) // a peer that is gone cannot agree
 	f.flush(f.clock())
 	f.mu.Unlock()
-	return errors.Join(f.stop(), f.link.Close())
+	return errors.Join(f.stop(), f.closeSiblings(), f.link.Close())
 }

@@ -55,6 +55,9 @@ func (f *FEP) poll() time.Duration {
 	}
 	events := f.node.Events
 	bytes := f.receive()
+	if f.siblings != nil {
+		f.progressSiblings(f.now)
+	}
 	f.calledAt.Store(int64(f.now))
 	if bytes > 0 && bytes <= smallBatch && f.node.Events != events {
 		f.deliveredAt = f.now
@@ -72,6 +75,7 @@ func (f *FEP) posted() {
 		return
 	}
 	now := f.clock()
+	f.flushSiblings(now)
 	if f.transmit(now) > 0 && f.deliveredAt != 0 {
 		f.replying, f.deliveredAt = now.Sub(f.deliveredAt) < replyWithin, 0
 	}

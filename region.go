@@ -82,9 +82,13 @@ func (f *FEP) register(set *core.Regions, b []byte, c RegionConfig) (*Region, er
 		if c.RandomKey {
 			r.region.Key = key&^name | (first+i)&name
 		}
-		if set.Register(&r.region) == OK {
-			return r, nil
+		if set.Register(&r.region) != OK {
+			continue
 		}
+		if err := f.expose(&r.region); err != nil {
+			return nil, err
+		}
+		return r, nil
 	}
 	return nil, ErrKeyInUse
 }
@@ -97,6 +101,7 @@ func (r *Region) Key() uint64 { return uint64(r.region.Key) }
 func (r *Region) Count() uint64 {
 	r.fep.mu.Lock()
 	defer r.fep.mu.Unlock()
+	r.fep.catchUp()
 	return r.region.Count
 }
 
@@ -104,6 +109,8 @@ func (r *Region) Count() uint64 {
 func (r *Region) Close() error {
 	r.fep.mu.Lock()
 	defer r.fep.mu.Unlock()
-	r.region.Deregister()
+	r.fep.catchUp()
+	r.fep.withdraw(&r.region)
+	r.fep.catchUp()
 	return nil
 }

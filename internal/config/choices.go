@@ -16,6 +16,24 @@ var linkNames = names{{"auto"}, {"xdp", "af_xdp", "afxdp"}, {"udp"}}
 
 func (l Link) String() string { return linkNames.of(uint8(l)) }
 
+// Transports says what a FEP speaks, and which it prefers.
+type Transports uint8
+
+// The choices of transports.
+const (
+	TransportUET   Transports = iota // UET alone
+	TransportVerbs                   // RoCE alone
+	PreferUET                        // both; UET to a peer that also has both
+	PreferVerbs                      // both; RoCE to a peer that also has both
+)
+
+var transportNames = names{
+	{"uet"}, {"verbs", "roce"},
+	{"uet,verbs", "uet, verbs", "uet,roce", "both"}, {"verbs,uet", "verbs, uet", "roce,uet"},
+}
+
+func (t Transports) String() string { return transportNames.of(uint8(t)) }
+
 // A Profile is one of the specification's sets of features.
 type Profile uint8
 

@@ -16,6 +16,8 @@ import (
 // A Config configures a fabric endpoint (FEP). A zero field means its default,
 // so the zero Config is ready to use on a plain network.
 type Config struct {
+	// Transports says whether the FEP speaks UET, RoCE or both. The default is UET.
+	Transports Transports
 	// Link chooses how packets reach the network.
 	Link Link
 	// Bind is the local IP address. By default it is that of Interface.
@@ -218,7 +220,17 @@ func (c Config) Validate() error {
 	if len(errs) > 0 {
 		return errors.Join(errs...)
 	}
-	return errors.Join(c.checkPorts(), c.checkCodepoints())
+	return errors.Join(c.checkPorts(), c.checkCodepoints(), c.checkTransports())
+}
+
+func (c Config) checkTransports() error {
+	switch {
+	case c.Transports != TransportUET && c.KeyFile != "":
+		return errors.New("key_file: RoCE would carry data in the clear; unset it or set transport to uet")
+	case c.Transports == TransportVerbs && (c.Link == LinkXDP || c.IPProtocol != 0):
+		return errors.New("link and ip_protocol are for UET; unset them or set transport to uet,verbs")
+	}
+	return nil
 }
 
 func (c Config) checkPorts() error {

@@ -75,6 +75,8 @@ const lastBlock = math.MaxUint16 + 1 - blockPorts
 
 func networkRows() []row {
 	return []row{
+		{"transport", "transport", "What to speak: UET, RoCE through verbs, or both. With both, the first is taken to a peer that also has both.",
+			enum(transportNames, func(c *Config) *Transports { return &c.Transports })},
 		{"link", "link", "How packets reach the network. auto takes whichever is faster on the interface.",
 			enum(linkNames, func(c *Config) *Link { return &c.Link })},
 		{"bind", "bind", "Local IP address. Unset, it is that of the interface.",

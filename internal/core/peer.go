@@ -27,6 +27,14 @@ const (
 	AllProfiles = AIBase | AIFull | HPC
 )
 
+// The transports, in the high byte. An address with none of them does not say.
+const (
+	SpeaksUET Capabilities = 1 << (8 + iota)
+	SpeaksVerbs
+
+	AllTransports Capabilities = 0xFF00
+)
+
 // A Source identifies the sender of a message.
 type Source struct {
 	FEP       packet.FEP

@@ -1,0 +1,13 @@
+package uet
+
+import (
+	"fmt"
+
+	"github.com/uet-go/uet/internal/core"
+)
+
+const haveVerbs = false
+
+func (f *FEP) openVerbs() (core.Sibling, error) {
+	return nil, fmt.Errorf("uet: transport %v needs RoCE, and %w", f.config.Transports, errNoVerbs)
+}
