@@ -47,6 +47,7 @@ const (
 	TSSInTrimmed
 	TSSInCleartext
 	TSSInSealed
+	TSSKeyFileErrors
 
 	// Transport.
 
@@ -114,6 +115,7 @@ var table = [Len]struct{ name, help string }{
 	TSSInTrimmed:     {"tss_in_trimmed_drops", "Trimmed packets dropped because they cannot be authenticated."},
 	TSSInCleartext:   {"tss_in_cleartext_drops", "Packets without a seal, while security is on."},
 	TSSInSealed:      {"tss_in_sealed_drops", "Packets with a seal, while security is off."},
+	TSSKeyFileErrors: {"tss_key_file_errors", "Times that the key file could not be taken up again, so that the old keys stayed."},
 
 	RxMalformed:         {"rx_malformed_drops", "Packets that were cut short or held a reserved value."},
 	RxUnexpected:        {"rx_unexpected_messages", "Messages kept because no receive matched them."},

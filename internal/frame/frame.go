@@ -42,6 +42,9 @@ type Options struct {
 	// Domain, if not nil, seals every packet sent and must open every packet
 	// received.
 	Domain *tss.Domain
+	// Refused, if not nil, hears of the first packet that each reason refuses:
+	// ErrSealed or an error of package tss. The address is not authenticated.
+	Refused func(from packet.FEP, reason error)
 	// Trimming lets switches trim the data that is sent.
 	Trimming bool
 	DSCP     Codepoints
@@ -69,7 +72,7 @@ type Framer struct {
 	crc      bool
 	domain   *tss.Domain
 	trimming bool
-	refusal  Refusal
+	refused  func(packet.FEP, error)
 	overhead int
 	tos      [packet.Control + 1]uint8
 	trim     [dscpCount]packet.Trim
@@ -92,6 +95,7 @@ func New(o Options) *Framer {
 		crc:      o.CRC && o.Domain == nil,
 		domain:   o.Domain,
 		trimming: o.Trimming,
+		refused:  o.Refused,
 	}
 	if f.crc {
 		f.overhead = wire.CRCLen

@@ -11,16 +11,6 @@ import (
 // ErrSealed is the reason to refuse a sealed packet when security is off.
 var ErrSealed = errors.New("the packet is sealed, and security is off here")
 
-// A Refusal records a packet whose security did not match this end's. Nothing
-// in it is authenticated: it serves only to explain a failure to people.
-type Refusal struct {
-	From   packet.FEP
-	Reason error // ErrSealed or an error of package tss; nil if there was none
-}
-
-// LastRefusal returns the latest Refusal.
-func (f *Framer) LastRefusal() Refusal { return f.refusal }
-
 func (f *Framer) writeSealed(to *packet.FEP, packets []packet.Out) {
 	for i := range packets {
 		p := &packets[i]
@@ -71,6 +61,8 @@ var refusalCounters = map[error]counter.ID{
 }
 
 func (f *Framer) refuse(reason error) {
-	f.counters[refusalCounters[reason]]++
-	f.refusal = Refusal{From: f.in.From, Reason: reason}
+	count := &f.counters[refusalCounters[reason]]
+	if *count++; *count == 1 && f.refused != nil {
+		f.refused(f.in.From, reason)
+	}
 }

@@ -31,12 +31,14 @@ func TestSealedRoundTrip(t *testing.T) {
 
 func TestDamageBreaksTheSeal(t *testing.T) {
 	for name, damage := range damages {
-		p := newPair(Options{Domain: newDomain(t)}, false)
+		var reason error
+		p := newPair(Options{Domain: newDomain(t), Refused: func(_ packet.FEP, why error) { reason = why }}, false)
 		p.send(bytes.Repeat([]byte("a secret"), 135))
 		require.NotContains(t, string(p.arrivals[0].Bytes), "secret")
 		damage(&p.arrivals[0])
 		require.Empty(t, p.receive(), name)
-		require.EqualValues(t, 1, p.received[refusalCounters[p.receiver.LastRefusal().Reason]], name)
+		require.EqualValues(t, 1, p.received[refusalCounters[reason]], name)
+		require.Error(t, reason, name)
 	}
 }
 
@@ -51,12 +53,14 @@ func TestMismatchedSecurityIsNamed(t *testing.T) {
 		{Options{Domain: newDomain(t)}, Options{CRC: true}, ErrSealed, counter.TSSInSealed},
 		{Options{Domain: newDomain(t)}, Options{}, ErrSealed, counter.TSSInSealed},
 	} {
+		var reasons []error
+		c.receiver.Refused = func(_ packet.FEP, reason error) { reasons = append(reasons, reason) }
 		from, to := newPair(c.sender, false), newPair(c.receiver, false)
-		from.send(make([]byte, 64))
+		from.send(make([]byte, 64), make([]byte, 64))
 		to.arrivals = from.arrivals
 		require.Empty(t, to.receive())
-		require.Equal(t, Refusal{From: from.link.Local, Reason: c.reason}, to.receiver.LastRefusal())
-		require.EqualValues(t, 1, to.received[c.counter])
+		require.Equal(t, []error{c.reason}, reasons)
+		require.EqualValues(t, 2, to.received[c.counter])
 	}
 }
 
