@@ -131,7 +131,7 @@ func TestLayouts(t *testing.T) {
 func TestEveryTruncationIsReported(t *testing.T) {
 	for name, s := range samples {
 		b := unhex(s.bytes)
-		for n := range len(b) {
+		for n := range b {
 			var p Packet
 			if err := p.Parse(b[:n]); !s.packet.Ack.HasExpectedPSN || n < AckLen {
 				require.ErrorIs(t, err, ErrShort, "%s cut to %d", name, n)

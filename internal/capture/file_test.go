@@ -37,7 +37,7 @@ func TestPcapByteOrdersAndResolutions(t *testing.T) {
 }
 
 func TestLinkTypes(t *testing.T) {
-	macs, fcs := make([]byte, 12), []byte{1, 2, 3, 4}
+	macs, fcs := []byte{11: 0}, []byte{1, 2, 3, 4}
 	for name, c := range map[string]struct {
 		link       linkType
 		head, tail []byte

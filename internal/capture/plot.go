@@ -119,7 +119,7 @@ func (pl *Plot) Add(p *Packet) {
 }
 
 func markOf(p *Packet) (kind int, psn wire.PSN, ok bool) {
-	retx := false
+	var retx bool
 	switch {
 	case p.Type.IsAck():
 		return markAck, p.Ack.CackPSN, true

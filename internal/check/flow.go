@@ -102,12 +102,18 @@ func (f *flow) find(psn wire.PSN) *slot {
 	return nil
 }
 
+// settled reports whether a PSN has been acknowledged, which a capture without
+// ACKs shows only by CLEAR_PSN.
+func (f *flow) settled(psn wire.PSN) bool {
+	return f.cack.above(psn) || !f.answered && f.clear.above(psn)
+}
+
 // place returns the slot for a PSN that has none. The window grows rather than
 // forget a packet that is still in flight.
 func (c *Checker) place(f *flow, psn wire.PSN) *slot {
 	for {
 		s, size := f.slotOf(psn), len(f.window)
-		if s.frame == 0 || f.cack.above(s.psn) || f.clear.above(s.psn) || size == reach || c.slots+size > maxSlots {
+		if s.frame == 0 || f.settled(s.psn) || size == reach || c.slots+size > maxSlots {
 			return s
 		}
 		old := f.window

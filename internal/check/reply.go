@@ -158,8 +158,9 @@ func (c *Checker) nack(key capture.Flow, p *capture.Packet) {
 	if f != nil {
 		s = f.find(h.PSN)
 	}
-	// One such NACK is how a close ends when its ACK was lost.
-	if s == nil || !f.close.known() || s.answers > 1 {
+	// Two are routine: the one that ends a close whose ACK was lost, and the one
+	// for a late probe or Clear Command, which have PSN 0.
+	if routine := s == nil && h.PSN == 0 || s != nil && f.close.known() && s.answers <= 1; !routine {
 		c.report(ruleFatalNack, "%v for PSN %d of PDCID %d", h.Code, h.PSN, h.DPDCID)
 	}
 	if s != nil {

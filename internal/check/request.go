@@ -276,11 +276,14 @@ func (c *Checker) settleOverrun(f *flow) {
 	f.overrun = nil
 }
 
-// checkOnePath allows ROD to leave a path that has failed, but not to change
-// twice within three packets in flight.
+// checkOnePath allows ROD to move to another path when it goes back to resend,
+// which the capture may have missed, but not twice in one flight of packets.
 func (c *Checker) checkOnePath(f *flow, psn, cleared wire.PSN) {
+	sameFlight := func(s *slot) bool {
+		return s != nil && s.original && !s.repeated && s.psn.Add(int32(s.clearOffset)) == cleared
+	}
 	first, second := f.find(psn.Add(-2)), f.find(psn.Add(-1))
-	if first == nil || second == nil || !first.original || !second.original || first.repeated || cleared.Sub(first.psn) >= 0 {
+	if !sameFlight(first) || !sameFlight(second) {
 		return
 	}
 	if third := c.packet.Entropy; first.entropy != second.entropy && second.entropy != third {
