@@ -1,0 +1,177 @@
+package scenario
+
+import (
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+var (
+	matrixLine = regexp.MustCompile(`(?im)^\s*(nodes[ \t]+\d+\s*$|\d+[ \t]*->)`)
+	// csvStart finds the header or the first flow, and so the separator.
+	csvStart = regexp.MustCompile(`(?im)^[ "]*(?:src|dst|bytes|start_us|\d+)[ "]*([,;\t|]).*[,;\t|]`)
+	// grouped is a whole number that some would read with a decimal point.
+	grouped = regexp.MustCompile(`^[1-9]\d{0,2}\.\d{3}$`)
+)
+
+// read loads a traffic file, in CSV or as a connection matrix.
+func (t *Traffic) read(path string, hosts int) error {
+	text, err := readText(path)
+	if err != nil {
+		return err
+	}
+	if !bytes.Contains(text, []byte("\n")) {
+		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
+	}
+	if matrixLine.Match(text[:min(len(text), 64<<10)]) {
+		err = t.readMatrix(string(text), hosts)
+	} else {
+		err = t.readCSV(text, hosts)
+	}
+	if err == nil && len(t.Flows) == 0 {
+		err = errors.New("no flows")
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+// The columns of a CSV file, in their default order.
+const (
+	srcColumn = iota
+	dstColumn
+	bytesColumn
+	startColumn
+)
+
+var columnNames = []string{"src", "dst", "bytes", "start_us"}
+
+func (t *Traffic) readCSV(text []byte, hosts int) error {
+	start := csvStart.FindSubmatchIndex(text)
+	if start == nil {
+		return errors.New("line 1: found neither columns src,dst,bytes,start_us nor a connection matrix")
+	}
+	// Anything above is a title, unless it is a flow gone wrong.
+	title := text[:start[0]]
+	if at := regexp.MustCompile(`(?m)^\W*\d+\W+\d`).FindIndex(title); at != nil && isDigit(text[start[2]-1]) {
+		start[0] = at[0]
+	}
+	skipped := bytes.Count(text[:start[0]], []byte("\n"))
+	reader := csv.NewReader(bytes.NewReader(text[start[0]:]))
+	reader.Comma, reader.Comment, reader.FieldsPerRecord, reader.LazyQuotes = rune(text[start[2]]), '#', -1, true
+	reader.ReuseRecord = true
+	columns := []int{srcColumn, dstColumn, bytesColumn, startColumn}
+	for {
+		record, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		for i, cell := range record {
+			record[i] = strings.ToLower(strings.Trim(strings.TrimSpace(cell), `"`))
+		}
+		for len(record) > 0 && record[len(record)-1] == "" {
+			record = record[:len(record)-1]
+		}
+		if slices.Contains(record, columnNames[srcColumn]) {
+			columns, err = columnsOf(record)
+		} else if len(record) > 0 {
+			err = t.addRecord(record, columns, hosts)
+		}
+		if err != nil {
+			line, _ := reader.FieldPos(0)
+			return fmt.Errorf("line %d: %w", skipped+line, err)
+		}
+	}
+}
+
+func isDigit(b byte) bool { return b >= '0' && b <= '9' }
+
+// columnsOf says what each column of a header holds.
+func columnsOf(header []string) ([]int, error) {
+	var columns []int
+	for _, name := range header {
+		column := slices.Index(columnNames, strings.ReplaceAll(name, " ", "_"))
+		if column < 0 || slices.Contains(columns, column) {
+			return nil, fmt.Errorf("column %q is unknown or repeated; the columns are %s", name, strings.Join(columnNames, ", "))
+		}
+		columns = append(columns, column)
+	}
+	return columns, nil
+}
+
+func (t *Traffic) addRecord(record []string, columns []int, hosts int) error {
+	if len(record) > len(columns) {
+		return fmt.Errorf("%d values for %d columns", len(record), len(columns))
+	}
+	var cells [startColumn + 1]string
+	for i, cell := range record {
+		cells[columns[i]] = cell
+	}
+	flow, err := parseFlow(cells[srcColumn], cells[dstColumn], cells[bytesColumn], hosts)
+	if err != nil {
+		return err
+	}
+	if cells[startColumn] != "" {
+		us, err := parseNumber("start_us", cells[startColumn], maxMicros)
+		if err != nil {
+			return err
+		}
+		flow.Start = Micros(us)
+	}
+	return t.add(flow)
+}
+
+func (t *Traffic) add(flow Flow) error {
+	if len(t.Flows) == MaxFlows {
+		return fmt.Errorf("more than the limit of %d flows", MaxFlows)
+	}
+	t.Flows = append(t.Flows, flow)
+	return nil
+}
+
+func parseFlow(src, dst, size string, hosts int) (Flow, error) {
+	from, err := parseWhole("src", src, int64(hosts-1))
+	if err != nil {
+		return Flow{}, err
+	}
+	to, err := parseWhole("dst", dst, int64(hosts-1))
+	if err != nil {
+		return Flow{}, err
+	}
+	if from == to {
+		return Flow{}, fmt.Errorf("host %d sends to itself", from)
+	}
+	length, err := parseWhole("bytes", size, MaxFlowBytes)
+	return Flow{Src: int(from), Dst: int(to), Bytes: length}, err
+}
+
+func parseNumber(name, text string, limit float64) (float64, error) {
+	value, err := strconv.ParseFloat(text, 64)
+	switch {
+	case text == "":
+		return 0, fmt.Errorf("%s is missing", name)
+	case err != nil:
+		return 0, fmt.Errorf("%s: %.40q is not a number; write digits, with a point for decimals", name, text)
+	case !(value >= 0 && value <= limit):
+		return 0, fmt.Errorf("%s: %.40s is not between 0 and %.0f", name, text, limit)
+	}
+	return value, nil
+}
+
+func parseWhole(name, text string, limit int64) (int64, error) {
+	value, err := parseNumber(name, text, float64(limit))
+	if err == nil && (value != math.Trunc(value) || grouped.MatchString(text)) {
+		err = fmt.Errorf("%s: %.40s is not a whole number; write digits only", name, text)
+	}
+	return int64(value), err
+}
