@@ -1,10 +1,8 @@
 package uet
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"net/netip"
 	"slices"
 	"sync"
@@ -32,6 +30,7 @@ type FEP struct {
 	framer  *frame.Framer
 	link    packet.Link
 	waiters table.Pool[core.Waiter]
+	security
 	transports
 	driver
 }
@@ -73,12 +72,17 @@ func Open(c Config) (*FEP, error) {
 	if err = f.start(); err != nil {
 		return nil, errors.Join(err, f.closeSiblings(), f.link.Close())
 	}
+	f.watchKeys()
 	return f, nil
 }
 
 func (f *FEP) assemble() error {
 	info := f.link.Info()
-	f.framer = frame.New(framerOptions(&f.config, &info, &f.node.Counters))
+	framing := framerOptions(&f.config, &info, &f.node.Counters)
+	if err := f.secure(&framing); err != nil {
+		return err
+	}
+	f.framer = frame.New(framing)
 	options, err := engineOptions(&f.config, &info, f.framer.Overhead())
 	if err != nil {
 		return err
@@ -106,7 +110,7 @@ func (f *FEP) log() {
 			"reason", i.Reason, "payload", i.PayloadSize, "congestion", i.Congestion, "encrypted", i.Encrypted)
 	}
 	for _, warning := range i.Warnings {
-		cmp.Or(f.config.Logger, slog.Default()).Warn("uet: " + warning)
+		f.warn(warning)
 	}
 }
 
@@ -155,5 +159,6 @@ func (f *FEP) Close() error {
 	_ = f.await(ctx, func() bool { return f.engine.PDCs() == 0 }) // a peer that is gone cannot agree
 	f.flush(f.clock())
 	f.mu.Unlock()
+	f.stopWatching()
 	return errors.Join(f.stop(), f.closeSiblings(), f.link.Close())
 }
