@@ -8,10 +8,11 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/uet-go/uet/internal/cli"
 )
 
 // The exit codes, as in grep and diff.
@@ -35,6 +36,8 @@ func subcommands() []*cobra.Command {
 		newCheckCommand(),
 		newDecodeCommand(),
 		newKeygenCommand(),
+		newSendCommand(),
+		newRecvCommand(),
 		newLabCommand(),
 	}
 }
@@ -55,7 +58,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 
 The exit code is 0 on success, 1 if the command failed or found a fault, and 2
 for wrong usage or unreadable input.`,
-		Version:       version(),
+		Version:       cli.Version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -86,12 +89,4 @@ for wrong usage or unreadable input.`,
 		return exitTrouble
 	}
 	return exitFault
-}
-
-// version is the module version that the go command stamped into the binary.
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }

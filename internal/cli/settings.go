@@ -1,4 +1,4 @@
-// Package cli holds what the commands share: the settings' flags.
+// Package cli holds what the commands share.
 package cli
 
 import (

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/uet-go/uet/internal/config"
+)
+
+// A size is a flag in bytes, which takes K, M and G.
+type size int
+
+func (s *size) String() string { return strconv.Itoa(int(*s)) }
+func (*size) Type() string     { return "bytes" }
+
+func (s *size) Set(text string) error {
+	n, err := config.ParseSize(text)
+	*s = size(min(n, math.MaxInt))
+	return err
+}
+
+// seconds is a flag that takes a number of seconds, or a time with its unit.
+type seconds time.Duration
+
+func (s *seconds) String() string {
+	return strconv.FormatFloat(time.Duration(*s).Seconds(), 'g', -1, 64)
+}
+func (*seconds) Type() string { return "seconds" }
+
+func (s *seconds) Set(text string) error {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	d, err := time.ParseDuration(text)
+	if err != nil {
+		return errors.New("not a time such as 10, 0.5 or 250ms")
+	}
+	*s = seconds(d)
+	return nil
+}
+
+// acceptSpellings lets a long flag be written with _ for -, by one of its
+// aliases, or cut short while it stays unambiguous, as getopt allows in
+// perftest's scripts. Call it once the command's flags are defined.
+func acceptSpellings(cmd *cobra.Command, settings *pflag.FlagSet, aliases map[string]string) {
+	var own []string
+	cmd.Flags().VisitAll(func(f *pflag.Flag) { own = append(own, f.Name) })
+	cmd.Flags().SortFlags = false
+	cmd.Flags().SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		name = strings.ReplaceAll(name, "_", "-")
+		if alias, ok := aliases[name]; ok {
+			return pflag.NormalizedName(alias)
+		}
+		longer := slices.DeleteFunc(slices.Clone(own), func(full string) bool { return !strings.HasPrefix(full, name) })
+		if len(longer) == 1 && settings.Lookup(name) == nil {
+			name = longer[0]
+		}
+		return pflag.NormalizedName(name)
+	})
+}
+
+// An idleFlag is one of perftest's that has no counterpart in UET.
+type idleFlag struct {
+	name, letter string
+	takesValue   bool
+	why          string
+}
+
+var idleFlags = []idleFlag{
+	{"CPU-freq", "F", false, "times do not depend on the processor's frequency"},
+	{"gid-index", "x", true, "choose the address with --bind"},
+	{"ib-port", "i", true, "choose the interface with --iface"},
+	{"rdma-cm", "R", false, "set-up goes over UET itself"},
+	{"qp", "q", true, "one flow already takes every path"},
+}
+
+func addIdleFlags(flags *pflag.FlagSet) {
+	for _, idle := range idleFlags {
+		if idle.takesValue {
+			flags.StringP(idle.name, idle.letter, "", idle.why)
+		} else {
+			flags.BoolP(idle.name, idle.letter, false, idle.why)
+		}
+		flags.Lookup(idle.name).Hidden = true
+	}
+}
+
+func noteIdleFlags(w io.Writer, flags *pflag.FlagSet) {
+	for _, idle := range idleFlags {
+		if flags.Changed(idle.name) {
+			fmt.Fprintf(w, "-%s has no effect: %s\n", idle.letter, idle.why)
+		}
+	}
+}
