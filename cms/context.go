@@ -110,6 +110,7 @@ func (c *Context) OnAck(now packet.Time, a Ack) {
 		c.lowerBase(sample)
 		return
 	}
+	c.paths.recovering = false
 	if a.Marked {
 		c.paths.onCongestion(c.m.pathOf(a.Entropy), markPenalty)
 	} else if !c.m.host {

@@ -40,6 +40,7 @@ func (c *credit) onAnswer() {
 // onUndelivered keeps one packet going until the receiver answers, because a
 // credit request cannot open a PDC.
 func (c *Context) onUndelivered() {
+	c.paths.recovering = true
 	c.credit.stopSpeculating()
 	if !c.credit.answered && c.inFlight == 0 {
 		c.credit.balance = max(c.credit.balance, c.m.opts.MTU)

@@ -22,8 +22,8 @@ const (
 )
 
 const (
-	hostMinTimeout = 5 * time.Millisecond // outlasts most scheduler pauses
-	fairGrowth     = 0.5                  // packets per round, whatever the delay
+	hostMinTimeout = 50 * time.Millisecond // probes find losses; this must outlast a scheduler pause
+	fairGrowth     = 0.5                   // packets per round, whatever the delay
 	lossCut        = 0.7
 	heavyLoss      = 0.03                  // more than this is taken for congestion
 	lossMemory     = 512                   // packets over which the loss rate is measured

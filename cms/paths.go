@@ -38,6 +38,7 @@ type pathSet struct {
 	good       ring
 	selector   Selector
 	ordered    bool
+	recovering bool // nothing has been acknowledged since a loss or NACK
 	pinned     path // the one path of SinglePath
 	step, mask path // of the walk
 	exploring  uint8
@@ -63,8 +64,9 @@ func (c *Context) PickEntropy(now packet.Time) packet.Entropy {
 	case REPS:
 		return packet.Entropy(p.pickREPS(m, now))
 	case SinglePath:
-		// With nothing in flight, a move can reorder nothing.
-		if p.ordered && c.inFlight == 0 && p.penalty[p.pinned] > 0 {
+		// With nothing in flight, a move can reorder nothing. Packets taken back
+		// after a loss may still be on their way.
+		if p.ordered && c.inFlight == 0 && !p.recovering && p.penalty[p.pinned] > 0 {
 			p.pinned = p.walkAround(m)
 		}
 		return packet.Entropy(p.pinned)

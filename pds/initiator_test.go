@@ -103,7 +103,7 @@ func TestTimeoutsBackOffAndSilenceEnds(t *testing.T) {
 	}
 	require.Equal(t, Unreachable, p.pdc.Ended())
 	require.Equal(t, p.layer.opts.PeerTimeout, p.now.Sub(start))
-	require.InDelta(t, 34, resends, 3, "a few quick ones, then one a second")
+	require.InDelta(t, 31, resends, 3, "a few quick ones, then one a second")
 }
 
 func TestClosing(t *testing.T) {
