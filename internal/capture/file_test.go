@@ -127,6 +127,7 @@ func TestBadFilesAreNamed(t *testing.T) {
 		"time resolution":                append(o.section(), o.describe(linkRaw, o.option(optionResolution, 0xff))...),
 		"line 3: the length":             []byte("TX 1 38\n\nRX 1 3800\n"),
 		"line 2: encoding/hex":           []byte("TX 1 38\nRX 1 3g\n"),
+		"line 1 holds several":           []byte("TX 1 38\rRX 1 38\r"),
 		"line 2: expected TX":            []byte("TX 1 38\nQX 1 38\n"),
 	} {
 		_, err := Read(bytes.NewReader(file), Options{}, func(*Packet) error { return nil })

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -80,6 +81,9 @@ func (f *listing) next(r *record) (err error) {
 	direction := directionNamed(fields[0])
 	if direction == UnknownDirection || len(fields) < 3 {
 		return fmt.Errorf("line %d: expected TX or RX, a length and the bytes in hex", f.line)
+	}
+	if slices.ContainsFunc(fields[2:], func(s string) bool { return directionNamed(s) != UnknownDirection }) {
+		return fmt.Errorf("line %d holds several packets: end each with a line feed", f.line)
 	}
 	if f.data, err = hex.AppendDecode(f.data[:0], []byte(strings.Join(fields[2:], ""))); err != nil {
 		return fmt.Errorf("line %d: %w", f.line, err)
