@@ -39,7 +39,7 @@ func TestDecodePrintsAndFilters(t *testing.T) {
 	require.Empty(t, out)
 	drawing, err := os.ReadFile(svg)
 	require.NoError(t, err)
-	require.Contains(t, string(drawing), "PDC 1</tspan>: 2 requests")
+	require.Contains(t, string(drawing), "PDC 1</tspan> — requests: 1,", "the close is not drawn")
 }
 
 func TestCheckExitCodes(t *testing.T) {

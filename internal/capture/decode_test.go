@@ -232,7 +232,7 @@ func TestPlotStaysSmallAndKeepsTextAsText(t *testing.T) {
 	}
 	svg, text := svgText(t, &plot, "<script>&\x00")
 	require.Contains(t, text, "<script>&\ufffd: PSN against time (1 of 1 flows)")
-	require.Contains(t, text, "199996 requests, 4 retransmissions")
+	require.Contains(t, text, "requests: 199996, retransmissions: 4,")
 	require.Equal(t, 1+4, strings.Count(svg, marks[markResend].shape), "rare marks are all drawn, beside the legend's")
 	require.Less(t, len(svg), 64<<10)
 }

@@ -74,6 +74,7 @@ type trace struct {
 	last      wire.PSN
 	height    int64 // of last above first, however often the PSN wrapped
 	packets   int
+	closed    bool
 	low, high point
 	series    [markKinds]series
 }
@@ -101,6 +102,9 @@ func (pl *Plot) Add(p *Packet) {
 	// A reused PDCID starts at least this far from where it stopped.
 	const reuseGap = 1 << 16
 	if t == nil || math.Abs(float64(psn.Sub(t.last))) >= reuseGap {
+		if kind == markNack { // perhaps of a probe, whose PSN means nothing
+			return
+		}
 		if len(pl.current)+len(pl.earlier) == maxTraces {
 			pl.skipped++
 			return
@@ -110,6 +114,11 @@ func (pl *Plot) Add(p *Packet) {
 		}
 		t = &trace{flow: flow, first: psn, last: psn}
 		pl.current[flow] = t
+	}
+	// A PDC closes long after its last data, which would be squeezed aside.
+	t.closed = t.closed || p.Type == wire.TypeControl && p.Control.ControlType == wire.ControlCloseCommand
+	if t.closed && t.packets > 0 {
+		return
 	}
 	x := float64(p.Frame)
 	if !pl.origin.IsZero() {
@@ -201,7 +210,7 @@ func (t *trace) draw(w io.Writer, unit string) {
 	if slices.ContainsFunc(t.series[:], func(s series) bool { return s.shift > 0 }) {
 		thinned = "; marks thinned"
 	}
-	fmt.Fprintf(w, `<text y="-8"><tspan font-weight="bold">%s</tspan>: %d requests, %d retransmissions, %d trimmed, %d NACKs%s</text>`+"\n",
+	fmt.Fprintf(w, `<text y="-8"><tspan font-weight="bold">%s</tspan> — requests: %d, retransmissions: %d, trimmed: %d, NACKs: %d%s</text>`+"\n",
 		escape(t.flow.String()), t.series[markRequest].count, t.series[markResend].count, t.series[markTrim].count, t.series[markNack].count, thinned)
 	for _, v := range across.ticks() {
 		fmt.Fprintf(w, `<path d="M%.1f 0v%d" stroke="#e4e4e4"/><text x="%.1[1]f" y="%[3]d" text-anchor="middle">%.10[4]g</text>`+"\n",
