@@ -20,8 +20,9 @@ import (
 
 // A FEP is a fabric endpoint: one IP address and port, which its endpoints share.
 type FEP struct {
-	config Config
-	info   Info
+	config  Config
+	info    Info
+	monitor *monitor
 
 	mu      sync.Mutex // guards all below
 	closed  bool
@@ -58,7 +59,7 @@ func Open(c Config) (*FEP, error) {
 	f := &FEP{config: c.WithDefaults()}
 	var reason string
 	var err error
-	if f.link, reason, err = link.Open(linkOptions(&f.config, &f.node.Counters)); err != nil {
+	if f.link, reason, err = link.Open(link.FromConfig(&f.config, &f.node.Counters)); err != nil {
 		return nil, err
 	}
 	if err = f.assemble(); err != nil {
@@ -69,16 +70,20 @@ func Open(c Config) (*FEP, error) {
 		return nil, errors.Join(err, f.link.Close())
 	}
 	f.log()
-	if err = f.start(); err != nil {
+	if f.monitor, err = newMonitor(f); err != nil {
 		return nil, errors.Join(err, f.closeSiblings(), f.link.Close())
 	}
+	if err = f.start(); err != nil {
+		return nil, errors.Join(err, f.monitor.release(), f.closeSiblings(), f.link.Close())
+	}
+	go f.monitor.run()
 	f.watchKeys()
 	return f, nil
 }
 
 func (f *FEP) assemble() error {
 	info := f.link.Info()
-	framing := framerOptions(&f.config, &info, &f.node.Counters)
+	framing := frame.FromConfig(&f.config, &info, &f.node.Counters)
 	if err := f.secure(&framing); err != nil {
 		return err
 	}
@@ -160,5 +165,5 @@ func (f *FEP) Close() error {
 	f.flush(f.clock())
 	f.mu.Unlock()
 	f.stopWatching()
-	return errors.Join(f.stop(), f.closeSiblings(), f.link.Close())
+	return errors.Join(f.stop(), f.monitor.close(), f.closeSiblings(), f.link.Close())
 }

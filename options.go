@@ -9,10 +9,7 @@ import (
 
 	"github.com/uet-go/uet/cms"
 	"github.com/uet-go/uet/internal/config"
-	"github.com/uet-go/uet/internal/counter"
 	"github.com/uet-go/uet/internal/engine"
-	"github.com/uet-go/uet/internal/frame"
-	"github.com/uet-go/uet/internal/link"
 	"github.com/uet-go/uet/internal/packet"
 	"github.com/uet-go/uet/wire"
 )
@@ -25,25 +22,6 @@ const (
 	// hostAckTrigger is the most that UET allows: an ACK costs a host a system call.
 	hostAckTrigger = 32 << 10
 )
-
-func linkOptions(c *Config, counters *counter.Set) link.Options {
-	return link.Options{
-		Kind: [...]link.Kind{LinkAuto: link.Auto, LinkXDP: link.XDP, LinkUDP: link.UDP}[c.Link],
-		Bind: c.Bind, Interface: c.Interface, IPProtocol: c.IPProtocol,
-		Port: c.Port, HomePort: c.HomePort, Blocks: c.PrivateBlocks, Claim: c.PrivatePort, Counters: counters,
-	}
-}
-
-func framerOptions(c *Config, l *packet.LinkInfo, counters *counter.Set) frame.Options {
-	d := &c.DSCP
-	return frame.Options{
-		Link: *l, CRC: !c.NoCRC, Trimming: c.Trimming, Counters: counters,
-		DSCP: frame.Codepoints{
-			Data: d.Data.DSCP(), Trimmable: d.Trimmable.DSCP(), Resend: d.Resend.DSCP(), NoTrim: d.NoTrim.DSCP(),
-			Control: d.Control.DSCP(), Trimmed: d.Trimmed.DSCP(), TrimmedLastHop: d.TrimmedLastHop.DSCP(),
-		},
-	}
-}
 
 func engineOptions(c *Config, l *packet.LinkInfo, trailer int) (engine.Options, error) {
 	// UET's payload sizes are the powers of two from 1024 to 8192.

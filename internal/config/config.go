@@ -113,6 +113,15 @@ type Config struct {
 	// receive has matched yet. The default is 64 MiB.
 	UnexpectedLimit int
 
+	// StatsDir, if not empty, is a directory in which the FEP saves its counters
+	// every second, for uetctl audit.
+	StatsDir string
+	// CaptureDir, if not empty, is a directory in which the FEP writes all its
+	// packets as pcapng.
+	CaptureDir string
+	// CaptureLength, if not 0, is the most bytes kept of each captured packet.
+	CaptureLength int
+
 	// Logger receives warnings, and at lower levels what was chosen and why.
 	// If it is nil, slog.Default receives the warnings alone.
 	Logger *slog.Logger

@@ -63,6 +63,7 @@ func Settings() []Setting {
 	add("traffic_classes", classRows())
 	add("memory_registration", memoryRows())
 	add("security", securityRows())
+	add("recording", recordingRows())
 	return all
 }
 
@@ -183,5 +184,16 @@ func securityRows() []row {
 	return []row{
 		{"key_file", "key_file", "Encrypt and authenticate every packet with the keys in this file.",
 			text("a path", func(c *Config) *string { return &c.KeyFile })},
+	}
+}
+
+func recordingRows() []row {
+	return []row{
+		{"stats_dir", "stats_dir", "Save each process's counters every second in this directory, for uetctl audit.",
+			text("a path", func(c *Config) *string { return &c.StatsDir })},
+		{"capture_dir", "capture_dir", "Write each process's packets as pcapng in this directory.",
+			text("a path", func(c *Config) *string { return &c.CaptureDir })},
+		{"capture_length", "capture_length", "Most bytes kept of each captured packet; 160 holds all headers. 0 keeps everything.",
+			number(0, math.MaxUint16, func(c *Config) *int { return &c.CaptureLength })},
 	}
 }

@@ -13,6 +13,9 @@ func (id ID) Name() string { return table[id].name }
 // Help says in a sentence what the counter counts.
 func (id ID) Help() string { return table[id].help }
 
+// IsGauge reports whether the value is a present level, which may also fall.
+func (id ID) IsGauge() bool { return id == RTT || id == Occupancy }
+
 // The counters. Their names, not their numbers, are the promise to users.
 const (
 	// Links.
@@ -84,6 +87,16 @@ const (
 	PDCsFailed
 	PDCsRefused
 
+	// Sampled by the FEP.
+
+	WaitWindow
+	WaitCredit
+	WaitReceiver
+	WaitResends
+	WaitUnposted
+	RTT
+	Occupancy
+
 	// Len is the number of counters.
 	Len
 )
@@ -149,4 +162,12 @@ var table = [Len]struct{ name, help string }{
 	PDCsClosed:          {"pdcs_closed", "PDCs closed in good order."},
 	PDCsFailed:          {"pdcs_failed", "PDCs closed in error."},
 	PDCsRefused:         {"pdcs_refused", "PDC openings refused because the pool was full."},
+
+	WaitWindow:   {"tx_window_wait_us", "Time that sends waited for the congestion or PSN window."},
+	WaitCredit:   {"tx_credit_wait_us", "Time that sends waited for the receiver's credit."},
+	WaitReceiver: {"tx_receiver_wait_us", "Time that sends waited for a peer to post a receive."},
+	WaitResends:  {"tx_resend_wait_us", "Time that sends waited for lost packets to be recovered."},
+	WaitUnposted: {"rx_unposted_wait_us", "Time that messages waited here for a receive to be posted."},
+	RTT:          {"avg_fabric_rtt_us", "Mean round-trip time of the PDCs that are sending, or last were."},
+	Occupancy:    {"rx_reorder_buffer_occupancy_percent", "Share of the PSN window between the first missing packet and the last received, at its highest in the last second."},
 }

@@ -1,0 +1,15 @@
+package link
+
+import (
+	"github.com/uet-go/uet/internal/config"
+	"github.com/uet-go/uet/internal/counter"
+)
+
+// FromConfig returns the options that a configuration asks for.
+func FromConfig(c *config.Config, counters *counter.Set) Options {
+	return Options{
+		Kind: [...]Kind{config.LinkAuto: Auto, config.LinkXDP: XDP, config.LinkUDP: UDP}[c.Link],
+		Bind: c.Bind, Interface: c.Interface, IPProtocol: c.IPProtocol,
+		Port: c.Port, HomePort: c.HomePort, Blocks: c.PrivateBlocks, Claim: c.PrivatePort, Counters: counters,
+	}
+}

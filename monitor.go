@@ -1,0 +1,131 @@
+package uet
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/uet-go/uet/internal/capture/tap"
+	"github.com/uet-go/uet/internal/core"
+	"github.com/uet-go/uet/internal/counter"
+	"github.com/uet-go/uet/internal/frame"
+	"github.com/uet-go/uet/internal/stats"
+)
+
+const (
+	// A FEP is sampled more often when its counters are saved, so that a short
+	// job still shows what it waited for.
+	sampleInterval       = 100 * time.Millisecond
+	savingSampleInterval = 10 * time.Millisecond
+	// sampleRest times the length of a sample passes before the next, so that a
+	// FEP with very many PDCs is not held up.
+	sampleRest = 200
+	// peakLife is how long the highest occupancy is shown, so that a reader who
+	// looks once a second misses none.
+	peakLife = 1200 * time.Millisecond
+)
+
+// A monitor is the goroutine that shows a FEP to the outside: it samples the
+// gauges, publishes the counters and flushes the capture. It takes the FEP's
+// lock only to sample.
+type monitor struct {
+	fep        *FEP
+	publisher  *stats.Publisher
+	capture    *tap.Writer // nil if there is none
+	file       *os.File    // the capture's
+	stop, done chan struct{}
+
+	values            counter.Set
+	sampledAt, peakAt time.Time
+	warned            bool
+}
+
+// newMonitor must be called before the FEP sends or receives.
+func newMonitor(f *FEP) (m *monitor, err error) {
+	c, id := &f.config, stats.Self(f.info.Local, f.info.Link)
+	m = &monitor{fep: f, stop: make(chan struct{}), done: make(chan struct{}), sampledAt: time.Now()}
+	if m.publisher, err = stats.NewPublisher(id, c.StatsDir); err != nil {
+		return nil, err
+	}
+	if c.CaptureDir != "" {
+		// A capture holds the application's data, so it is for its owner alone.
+		if m.file, err = stats.Create(c.CaptureDir, id.FileName()+".pcapng", 0o600); err != nil {
+			return nil, errors.Join(fmt.Errorf("capture_dir: %w", err), m.release())
+		}
+		m.capture = tap.NewWriter(m.file, tap.Options{SnapLength: c.CaptureLength, RawIPProtocol: c.IPProtocol})
+		f.framer.Tap(func(d frame.Datagram) { m.capture.Write(time.Now(), id.Address.Addr(), d) })
+	}
+	return m, nil
+}
+
+func (m *monitor) run() {
+	defer close(m.done)
+	interval := sampleInterval
+	if m.fep.config.StatsDir != "" {
+		interval = savingSampleInterval
+	}
+	timer := time.NewTimer(interval)
+	defer timer.Stop()
+	for {
+		select {
+		case <-m.stop:
+			return
+		case <-timer.C:
+		}
+		took := m.sample()
+		m.publisher.Publish(m.sampledAt, &m.values)
+		if err := cmp.Or(m.publisher.Err(), m.flush()); err != nil && !m.warned {
+			m.warned = true
+			m.fep.warn("no longer recording: " + err.Error())
+		}
+		timer.Reset(min(max(interval, sampleRest*took), time.Second))
+	}
+}
+
+// sample returns for how long it held the lock.
+func (m *monitor) sample() time.Duration {
+	f := m.fep
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	now, values := time.Now(), &f.node.Counters
+	micros := uint64(now.Sub(m.sampledAt).Microseconds())
+	f.engine.ChargeWaits(f.clock(), micros)
+	if slices.ContainsFunc(f.node.Endpoints(), func(ep *core.Endpoint) bool { return ep.Unexpected() > 0 }) {
+		values[counter.WaitUnposted] += micros
+	}
+	rtt, occupancy := f.engine.Gauges()
+	if rtt > 0 {
+		values[counter.RTT] = uint64(max(rtt.Round(time.Microsecond).Microseconds(), 1))
+	}
+	if percent := uint64(100 * occupancy); percent >= values[counter.Occupancy] || now.Sub(m.peakAt) > peakLife {
+		values[counter.Occupancy], m.peakAt = percent, now
+	}
+	m.values, m.sampledAt = *values, now
+	return time.Since(now)
+}
+
+func (m *monitor) flush() error {
+	if m.capture == nil {
+		return nil
+	}
+	return m.capture.Flush()
+}
+
+// close ends run and writes what is left. The FEP must have stopped.
+func (m *monitor) close() error {
+	close(m.stop)
+	<-m.done
+	m.sample()
+	return m.release()
+}
+
+func (m *monitor) release() error {
+	err := m.publisher.Close(m.sampledAt, &m.values)
+	if m.file != nil {
+		err = errors.Join(err, m.flush(), m.file.Close())
+	}
+	return err
+}
