@@ -33,6 +33,10 @@ test-packages:
 test: test-packages ## run the tests; those that need root skip without it
 	$(GO) test -count=1 -timeout 30m -tags "$(TEST_TAGS)" $(ARGS) ./...
 
+demo: commands ## send a file over four lossy paths; without root, over loopback
+	@[ "$$(id -u)" != 0 ] || scripts/need-packages $(LAB_PACKAGES)
+	@CGO_ENABLED=0 $(GO) run ./internal/demo build/bin/uetctl "$$($(GO) env GOROOT)"
+
 bench-packages:
 	@scripts/need-packages $(BENCH_PACKAGES)
 
