@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"flag"
@@ -24,13 +25,13 @@ import (
 )
 
 const (
-	echoVariable = "UET_TEST_ECHO_LINK"
+	echoVariable = "UET_TEST_ECHO"
 	echoLimit    = 32 << 20
 )
 
 func TestMain(m *testing.M) {
-	if link, err := strconv.Atoi(os.Getenv(echoVariable)); err == nil {
-		log.Fatal(echo(uet.Link(link)))
+	if settings := os.Getenv(echoVariable); settings != "" {
+		log.Fatal(echo(settings))
 	}
 	// The parallel tests mostly wait, so their number need not follow the cores.
 	if err := flag.Set("test.parallel", "16"); err != nil {
@@ -39,9 +40,14 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// echo is a process that returns each message to the address in its arguments.
-func echo(link uet.Link) error {
-	fep, err := uet.Open(uet.Config{Link: link})
+// echo is a process that prints its address and returns each message to another.
+func echo(settings string) error {
+	var cfg uet.Config
+	var to string
+	if _, err := fmt.Sscan(settings, &cfg.Link, &cfg.JobID, &to); err != nil {
+		return err
+	}
+	fep, err := uet.Open(cfg)
 	if err != nil {
 		return err
 	}
@@ -49,7 +55,7 @@ func echo(link uet.Link) error {
 	if err != nil {
 		return err
 	}
-	address, err := uet.ParseAddress(os.Args[1])
+	address, err := uet.ParseAddress(to)
 	if err != nil {
 		return err
 	}
@@ -57,7 +63,7 @@ func echo(link uet.Link) error {
 	if err != nil {
 		return err
 	}
-	fmt.Print(".")
+	fmt.Println(ep.Address())
 	for ctx, room := context.Background(), make([]byte, echoLimit); ; {
 		c, err := ep.Receive(ctx, uet.AnyPeer, room)
 		if err == nil {
@@ -69,21 +75,30 @@ func echo(link uet.Link) error {
 	}
 }
 
-// startEcho returns once the process is listening. It echoes to the given node.
-func startEcho(t *testing.T, h *lab.Host, link uet.Link, to *node) *exec.Cmd {
+// An echoProcess is listening at its address.
+type echoProcess struct {
+	*exec.Cmd
+	address uet.Address
+}
+
+// startEcho starts a process, limited to 1024 descriptors, that echoes to a node.
+func startEcho(t *testing.T, h *lab.Host, cfg uet.Config, to *node) echoProcess {
 	t.Helper()
-	cmd := h.Command(t.Context(), os.Args[0], to.Address().String())
-	cmd.Env, cmd.Stderr = append(os.Environ(), fmt.Sprintf("%s=%d", echoVariable, link)), t.Output()
+	cmd := h.Command(t.Context(), "prlimit", "--nofile=1024", os.Args[0])
+	cmd.Env = append(os.Environ(), fmt.Sprintf("%s=%d %d %v", echoVariable, cfg.Link, cfg.JobID, to.Address()))
+	cmd.Stderr = t.Output()
 	out, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // killed, by the test or by its context
-	_, err = out.Read(make([]byte, 1))
+	line, err := bufio.NewReader(out).ReadString('\n')
 	require.NoError(t, err)
-	return cmd
+	address, err := uet.ParseAddress(line)
+	require.NoError(t, err)
+	return echoProcess{cmd, address}
 }
 
-func kill(t *testing.T, cmd *exec.Cmd) {
+func kill(t *testing.T, cmd echoProcess) {
 	t.Helper()
 	require.NoError(t, cmd.Process.Kill())
 	require.ErrorContains(t, cmd.Wait(), "killed")
@@ -118,7 +133,7 @@ func TestClientStartsBeforeServer(t *testing.T) {
 		far, n := echoing(t, lab.Config{}, uet.Config{Link: link})
 		check := n.startRoundTrip(noise(0, 100_000))
 		eventually(t, "the first packets have gone unanswered", func() bool { return n.count("tx_retransmissions") > 0 })
-		startEcho(t, far, link, n)
+		startEcho(t, far, uet.Config{Link: link}, n)
 		check()
 	})
 }
@@ -127,7 +142,7 @@ func TestStoppedPeerIsWaitedFor(t *testing.T) {
 	onBothLinks(t, func(t *testing.T, link uet.Link) {
 		t.Parallel()
 		far, n := echoing(t, slow, uet.Config{Link: link})
-		peer := startEcho(t, far, link, n)
+		peer := startEcho(t, far, uet.Config{Link: link}, n)
 		check := n.startRoundTrip(noise(0, 4<<20))
 		eventually(t, "the transfer is under way", func() bool { return n.count("rx_total_packets") > 3 })
 		require.NoError(t, peer.Process.Signal(syscall.SIGSTOP))
@@ -141,11 +156,11 @@ func TestReceiverKilledAndRestarted(t *testing.T) {
 	onBothLinks(t, func(t *testing.T, link uet.Link) {
 		t.Parallel()
 		far, n := echoing(t, slow, uet.Config{Link: link})
-		peer := startEcho(t, far, link, n)
+		peer := startEcho(t, far, uet.Config{Link: link}, n)
 		n.post(uet.Op{Kind: uet.Send, Buffer: bytes.Repeat([]byte{0xff}, echoLimit)})
 		eventually(t, "the transfer is under way", func() bool { return n.count("tx_payload_bytes") > 2<<20 })
 		kill(t, peer)
-		startEcho(t, far, link, n)
+		startEcho(t, far, uet.Config{Link: link}, n)
 		assert.ErrorIs(t, n.await(1)[0].Err(), uet.ErrPeerReset)
 		// Had the old message matched the new life's receive, this would hang or differ.
 		n.startRoundTrip(noise(0, 3<<20))()
@@ -156,13 +171,13 @@ func TestSenderKilledAndRestarted(t *testing.T) {
 	onBothLinks(t, func(t *testing.T, link uet.Link) {
 		t.Parallel()
 		far, n := echoing(t, slow, uet.Config{Link: link, PeerTimeout: 5 * time.Second})
-		peer := startEcho(t, far, link, n)
+		peer := startEcho(t, far, uet.Config{Link: link}, n)
 		const size = 16 << 20
 		n.post(uet.Op{Kind: uet.Receive, Buffer: make([]byte, size)})
 		require.NoError(t, n.Send(n.ctx, n.peer, noise(0, size)))
 		eventually(t, "the echo is under way", func() bool { return n.count("rx_payload_bytes") > 1<<20 })
 		kill(t, peer)
-		startEcho(t, far, link, n)
+		startEcho(t, far, uet.Config{Link: link}, n)
 		assert.Contains(t, []uet.Status{uet.ErrPeerReset, uet.ErrPeerLost}, n.await(1)[0].Status)
 		n.startRoundTrip(noise(1, 1<<20))()
 	})
@@ -172,7 +187,7 @@ func TestKilledPeerFailsWhatWaitsOnIt(t *testing.T) {
 	onBothLinks(t, func(t *testing.T, link uet.Link) {
 		t.Parallel()
 		far, n := echoing(t, lab.Config{}, impatient(link))
-		peer := startEcho(t, far, link, n)
+		peer := startEcho(t, far, uet.Config{Link: link}, n)
 		// The echo never posts a tagged receive, so this is deferred.
 		n.post(uet.Op{Kind: uet.Send, Flags: uet.Tagged, Buffer: make([]byte, 8<<20)})
 		eventually(t, "the send is deferred", func() bool { return n.count("tx_deferred_messages") > 0 })
@@ -181,6 +196,25 @@ func TestKilledPeerFailsWhatWaitsOnIt(t *testing.T) {
 		kill(t, peer)
 		assert.ErrorIs(t, n.await(1)[0].Err(), uet.ErrPeerLost)
 	})
+}
+
+func TestTwoJobsOf65ProcessesOnOneAddress(t *testing.T) {
+	l := labtest.New(t, lab.Config{})
+	jobs := map[*node][]echoProcess{}
+	for job := range uint32(2) {
+		cfg := uet.Config{JobID: 1 + job}
+		n := open(t, l.Hosts[0], cfg)
+		for range 65 {
+			jobs[n] = append(jobs[n], startEcho(t, l.Hosts[1], cfg, n))
+		}
+	}
+	for n, ranks := range jobs {
+		kill(t, ranks[0]) // in one job, the owner of the UET port
+		for i, rank := range ranks[1:] {
+			n.add(rank.address)
+			n.startRoundTrip(noise(i, 20_000))()
+		}
+	}
 }
 
 func cpuTime(t *testing.T, pid int) time.Duration {
@@ -204,7 +238,7 @@ func TestIdleEndpointSleepsAndWakes(t *testing.T) {
 	onBothLinks(t, func(t *testing.T, link uet.Link) {
 		t.Parallel()
 		far, n := echoing(t, lab.Config{}, uet.Config{Link: link})
-		pid := startEcho(t, far, link, n).Process.Pid
+		pid := startEcho(t, far, uet.Config{Link: link}, n).Process.Pid
 		n.startRoundTrip(noise(0, 100))()
 		const idle = 5 * time.Second
 		before := cpuTime(t, pid)

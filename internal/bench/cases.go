@@ -107,7 +107,7 @@ func congestionCases() []benchCase {
 	}
 	return []benchCase{
 		incast("incast", "16 hosts into a 1 Gb/s port that drops past 512 KiB", lab.Config{}, false),
-		incast("incast-trim", "16 hosts into a 1 Gb/s port that marks, and trims past 256 KiB", lab.Config{ECN: true, Trim: true, Buffer: 256 << 10}, true),
+		incast("incast-trim", "16 hosts into a 1 Gb/s port that marks, and trims past 512 KiB", lab.Config{ECN: true, Trim: true}, true),
 		{
 			name: "black-hole", title: "one of four 1 Gb/s paths dies mid-transfer; use of the other three",
 			fabric: fourPaths, size: piece, metrics: []metric{utilization},
