@@ -164,7 +164,10 @@ func (c *Context) OnLoss(now packet.Time, l Loss) {
 
 // Forget takes bytes out of flight and draws no conclusion, as when their PDC
 // closes.
-func (c *Context) Forget(bytes int) { c.inFlight -= bytes }
+func (c *Context) Forget(bytes int) {
+	c.inFlight -= bytes
+	c.keepOpening()
+}
 
 func (c *Context) setWindow(bytes float64) {
 	c.window = max(min(bytes, c.maxWindow), c.m.mtu)

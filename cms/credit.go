@@ -37,11 +37,15 @@ func (c *credit) onAnswer() {
 	c.answered = true
 }
 
-// onUndelivered keeps one packet going until the receiver answers, because a
-// credit request cannot open a PDC.
 func (c *Context) onUndelivered() {
 	c.paths.recovering = true
 	c.credit.stopSpeculating()
+	c.keepOpening()
+}
+
+// keepOpening keeps one packet going until the receiver answers, because a
+// credit request cannot open a PDC.
+func (c *Context) keepOpening() {
 	if !c.credit.answered && c.inFlight == 0 {
 		c.credit.balance = max(c.credit.balance, c.m.opts.MTU)
 	}

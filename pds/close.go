@@ -43,7 +43,7 @@ func (p *PDC) askToClose(now packet.Time) {
 	case p.state != established || p.mode == RUDI:
 		p.end(now, Closed) // the peer holds nothing, or drops it by itself
 	case p.role == target:
-		p.usedAt, p.draining = now, false
+		p.usedAt, p.draining, p.asked = now, false, true
 		p.sendSequenced(now, wire.ControlCloseRequest)
 	default:
 		if p.draining = true; p.closeAt() <= now {

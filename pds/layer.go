@@ -162,11 +162,15 @@ func (l *Layer) makeRoom(now packet.Time, r role) bool {
 		p := l.all.PopFront()
 		l.all.PushBack(&p.listed)
 		switch {
+		case p.state == pending: // its initiator needs a round trip to come back
+			if now.Sub(p.usedAt) >= floodPatience {
+				p.end(now, Closed)
+			}
 		case p.role == target && !p.confirmed && l.unconfirmed >= floodSize:
 			if now.Sub(p.quietSince) >= floodPatience {
 				p.end(now, Lost)
 			}
-		case p.idle():
+		case p.idle() && !p.asked:
 			p.askToClose(now)
 		}
 	}

@@ -79,8 +79,10 @@ func (l *Layer) findBySyn(now packet.Time, in *packet.In, h *heading) (*PDC, wir
 	case !h.mayOpen && p != nil && p.state != pending && uint32(h.near-p.start) <= maxWindow:
 		return p, 0
 	case !h.mayOpen:
+		// The opening may yet arrive, and its ACK overtake this NACK, which must
+		// therefore not be a fatal one.
 		l.counters[counter.RxStale]++
-		return nil, wire.NackInvalidDPDCID
+		return nil, wire.NackNotReceived
 	case p != nil && p.start == start:
 		p.state = established
 		return p, 0

@@ -47,10 +47,10 @@ func (p *PDC) HandleNack(now packet.Time, h *wire.Nack) {
 			p.establish(h.SPDCID)
 		}
 		p.retry(now, h, s)
-	case h.PSN != 0 || !tx.probing || !fatal(h.Code): // not about a probe either
+	case h.PSN != 0 || !tx.probing: // not about a probe either
 	case p.state == syn:
 		p.hear(now) // a probe cannot open a PDC, but the peer is alive
-	default:
+	case fatal(h.Code):
 		p.reset(now, h, nil)
 	}
 }

@@ -71,6 +71,7 @@ type PDC struct {
 	ended      End
 	confirmed  bool // the initiator has used our ID
 	draining   bool // close as soon as idle
+	asked      bool // a target has asked its initiator to close
 	queued     bool // the caller has data to send
 	held       bool // the caller waits for the peer
 
