@@ -34,6 +34,7 @@ func (e troubleError) Unwrap() error { return e.error }
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
 		newCheckCommand(),
+		newConformCommand(),
 		newDecodeCommand(),
 		newKeygenCommand(),
 		newSendCommand(),
