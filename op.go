@@ -69,6 +69,9 @@ const (
 	Discard = core.Discard
 	// Released marks the completion that gives a MultiReceive buffer back.
 	Released = core.Released
+	// More, on the last operation of a Post, says that another Post follows at
+	// once. Sending waits for that, so that the two share system calls.
+	More = core.More
 )
 
 // Limits on one operation.

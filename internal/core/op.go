@@ -38,6 +38,7 @@ const (
 	Claim
 	Discard
 	Released // only in completions
+	More
 )
 
 // A Request is an operation as the application posts it. The root package's Op

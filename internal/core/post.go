@@ -89,7 +89,7 @@ func (ep *Endpoint) check(r *Request, length int, target *Address, w *Waiter) St
 // consistent reports whether the request's kind, flags and buffers go together.
 func (r *Request) consistent(length int) bool {
 	switch {
-	case r.Kind == 0 || int(r.Kind) >= len(allowedFlags) || r.Flags&^allowedFlags[r.Kind] != 0,
+	case r.Kind == 0 || int(r.Kind) >= len(allowedFlags) || r.Flags&^(allowedFlags[r.Kind]|More) != 0,
 		r.Vector != nil && r.Buffer != nil || len(r.Vector) > MaxVector,
 		r.Has(Datagram) && r.Has(Tagged|Ordered|MatchComplete|DeliveryComplete),
 		r.Has(Idempotent) && r.Has(Ordered|WithData),

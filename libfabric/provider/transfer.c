@@ -9,9 +9,9 @@
 
 // A call may carry any flag that we know, but only those of its side apply:
 // MPICH, for one, peeks with FI_REMOTE_CQ_DATA.
-#define TRANSMIT_CALL_FLAGS (TRANSMIT_FLAGS | FI_REMOTE_CQ_DATA | FI_FENCE)
-#define RECEIVE_CALL_FLAGS (RECEIVE_FLAGS | FI_PEEK | FI_CLAIM | FI_DISCARD)
-#define KNOWN_FLAGS (TRANSMIT_CALL_FLAGS | RECEIVE_CALL_FLAGS | KIND_FLAGS | FI_MORE)
+#define TRANSMIT_CALL_FLAGS (TRANSMIT_FLAGS | FI_REMOTE_CQ_DATA | FI_FENCE | FI_MORE)
+#define RECEIVE_CALL_FLAGS (RECEIVE_FLAGS | FI_PEEK | FI_CLAIM | FI_DISCARD | FI_MORE)
+#define KNOWN_FLAGS (TRANSMIT_CALL_FLAGS | RECEIVE_CALL_FLAGS | KIND_FLAGS)
 
 static struct request *new_request(struct endpoint *ep)
 {

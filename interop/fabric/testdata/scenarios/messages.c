@@ -204,6 +204,16 @@ SCENARIO(counters_count_what_selective_completion_hides)
 	EQUAL(fi_cq_read(a.cq, &(struct fi_cq_tagged_entry){0}, 1), -FI_EAGAIN);
 }
 
+SCENARIO(a_send_that_promises_more_leaves_even_if_none_follows)
+{
+	struct node a = {0}, b = {0};
+	open_pair(&a, &b);
+	OK(fi_recv(b.ep, NULL, 0, NULL, 0, NULL));
+	usleep(10000); // the sender's background goroutine goes to sleep
+	OK(fi_sendmsg(a.ep, &(struct fi_msg){0}, FI_MORE));
+	expect(&b, NULL);
+}
+
 SCENARIO(datagrams)
 {
 	struct fi_info *hints = fi_allocinfo();
