@@ -59,7 +59,7 @@ func (f *FEP) poll() time.Duration {
 		f.progressSiblings(f.now)
 	}
 	f.calledAt.Store(int64(f.now))
-	if bytes > 0 && bytes <= smallBatch && f.node.Events != events {
+	if bytes > 0 && bytes <= smallBatch && f.node.Events != events && len(f.engine.Control().Packets) > 0 {
 		f.deliveredAt = f.now
 	}
 	if f.deliveredAt == 0 || !f.replying || f.engine.Ready() {
