@@ -48,12 +48,12 @@ func addScenarioFlags(set *pflag.FlagSet) *scenarioFlags {
 	})
 
 	edit(f, set.String, "traffic", "", "A traffic `file`: CSV (src,dst,bytes,start_us) or a connection matrix.", func(s *sc, file string) {
-		s.Workload = scenario.Workload{File: file}
+		s.Workload = scenario.Workload{File: file, Bytes: usual.Workload.Bytes}
 	})
 	edit(f, set.String, "workload", "", "A `kind` of generated traffic: "+list(scenario.Workloads), func(s *sc, kind string) {
 		s.Workload = scenario.Workload{Kind: kind, Bytes: s.Workload.Bytes, Hosts: s.Workload.Hosts}
 	})
-	edit(f, set.Int64, "bytes", 2_000_000, "The `size` of each generated flow, or of a ring's whole buffer.", func(s *sc, n int64) { s.Workload.Bytes = n })
+	edit(f, set.Int64, "bytes", usual.Workload.Bytes, "The `size` of each generated flow, or of a ring's whole buffer.", func(s *sc, n int64) { s.Workload.Bytes = n })
 	edit(f, set.Int, "hosts", 0, "Only `n` hosts take part in the generated traffic.", func(s *sc, n int) { s.Workload.Hosts = n })
 
 	edit(f, set.String, "protocol", usual.Transport.Protocol, "The transport's `name`: "+list(scenario.Protocols), func(s *sc, name string) { s.Transport.Protocol = name })

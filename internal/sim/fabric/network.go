@@ -60,6 +60,7 @@ type Network struct {
 	hosts    []Host
 	alarms   []alarm
 	free     *Packet
+	touched  int64 // keeps prefetch from being optimized away
 	events   eventQueue
 }
 
@@ -141,6 +142,7 @@ func (n *Network) Step(limit packet.Time) bool {
 		return false
 	}
 	due := n.events.take(at)
+	n.prefetch(due)
 	for _, e := range due {
 		switch e.kind {
 		case atSwitch:
@@ -168,3 +170,33 @@ func (n *Network) Step(limit packet.Time) bool {
 	n.events.recycle(due)
 	return true
 }
+
+// prefetch reads what the events will need. A large network is far larger than
+// the cache, and in these short loops the misses overlap.
+func (n *Network) prefetch(due []event) {
+	var sum int64
+	for _, e := range due {
+		if e.packet != nil {
+			sum += int64(e.packet.Size)
+		} else if e.kind == portFree {
+			sum += n.ports[e.id].touch()
+		}
+	}
+	for _, e := range due {
+		switch e.kind {
+		case atSwitch:
+			sum += n.ports[n.switches[e.id].route(e.packet)].touch()
+		case atHost:
+			sum += int64(e.packet.Headers[0]) + int64(e.packet.Headers[len(e.packet.Headers)/2]) + n.ports[e.id].touch()
+		case portFree:
+			if p := n.ports[e.id].data.first; p != nil {
+				sum += int64(p.Size)
+			}
+		default:
+		}
+	}
+	n.touched = sum
+}
+
+// touch reads both of the cache lines that forwarding uses.
+func (p *Port) touch() int64 { return int64(p.freeAt) + int64(p.ecnMin) }

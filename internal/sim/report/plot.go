@@ -47,9 +47,9 @@ func Plots(dir string, results []*sim.Result) error {
 func save(path, x, y string, curves []curve) error {
 	p := plot.New()
 	p.X.Label.Text, p.Y.Label.Text = x, y
-	for _, font := range []*plot.Axis{&p.X, &p.Y} {
-		font.Label.TextStyle.Font.Variant, font.Tick.Label.Font.Variant = "Sans", "Sans"
-		font.Tick.Marker = roundTicks{}
+	for _, axis := range []*plot.Axis{&p.X, &p.Y} {
+		axis.Label.TextStyle.Font.Variant, axis.Tick.Label.Font.Variant = "Sans", "Sans"
+		axis.Tick.Marker = roundTicks{}
 	}
 	p.Legend.TextStyle.Font.Variant, p.Legend.Top = "Sans", true
 	grid := plotter.NewGrid()
@@ -67,12 +67,14 @@ func save(path, x, y string, curves []curve) error {
 		}
 		p.Add(line)
 		p.Legend.Add(printable(c.label), line)
-		legend = max(legend, p.Legend.TextStyle.Width(c.label)+2*p.Legend.ThumbnailWidth)
+		legend = max(legend, p.Legend.TextStyle.Width(c.label)*1.2+2*p.Legend.ThumbnailWidth)
 	}
 	// The legend gets a margin of its own, to the right of the curves.
 	const width, height = 560, 300
+	legend = min(legend, width/2)
+	p.Legend.Left, p.Legend.XOffs = true, width-legend
 	p.X.Min, p.Y.Min = 0, 0
-	p.X.Max, p.Y.Max = max(p.X.Max, 1)*float64(width/(width-min(legend, width/2))), max(p.Y.Max, 1)
+	p.X.Max, p.Y.Max = max(p.X.Max, 1)*float64(width/(width-legend)), max(p.Y.Max, 1)
 	return p.Save(width+40, height, path)
 }
 

@@ -95,11 +95,12 @@ func (r *matrixReader) readConnection(src, dst string, words []string) error {
 		return errors.New("give either start or trigger")
 	}
 	if start := values["start"]; start != "" {
-		picoseconds, err := parseNumber("start", start, maxMicros*1e6)
+		// Microseconds, as htsim's UET program reads them; its others take picoseconds.
+		us, err := parseNumber("start", start, maxMicros)
 		if err != nil {
 			return err
 		}
-		flow.Start = Micros(picoseconds / 1e6)
+		flow.Start = Micros(us)
 	}
 	var errs [3]error
 	flow.After, errs[0] = r.trigger(values["trigger"])

@@ -142,7 +142,8 @@ func Default() Scenario {
 			Protocol: UET, CC: Algorithms[0], Paths: Selectors[0],
 			EntropyValues: 64, PayloadBytes: 4086, HeaderBytes: 64,
 		},
-		RoCE: RoCE{PFC: true, ECNProbability: 0.01, CNPMicros: 50, IncreaseMicros: 20, TimeoutMicros: 4194},
+		Workload: Workload{Bytes: 2_000_000},
+		RoCE:     RoCE{PFC: true, ECNProbability: 0.01, CNPMicros: 50, IncreaseMicros: 20, TimeoutMicros: 4194},
 	}
 }
 

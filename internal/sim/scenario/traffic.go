@@ -16,7 +16,7 @@ import (
 var (
 	matrixLine = regexp.MustCompile(`(?im)^\s*(nodes[ \t]+\d+\s*$|\d+[ \t]*->)`)
 	// csvStart finds the header or the first flow, and so the separator.
-	csvStart = regexp.MustCompile(`(?im)^[ "]*(?:src|dst|bytes|start_us|\d+)[ "]*([,;\t|]).*[,;\t|]`)
+	csvStart = regexp.MustCompile(`(?im)^[ "]*(?:src|dst|bytes|start.us|\d+)[ "]*([,;\t|]).*[,;\t|]`)
 	// grouped is a whole number that some would read with a decimal point.
 	grouped = regexp.MustCompile(`^[1-9]\d{0,2}\.\d{3}$`)
 )

@@ -54,14 +54,14 @@ func Micros(us float64) packet.Time { return packet.Time(math.Round(us * 1000)) 
 
 func (w *Workload) resolve(c *checker, hosts int) {
 	switch {
-	case w.File != "" && *w != Workload{File: w.File}:
+	case w.File != "" && *w != Workload{File: w.File, Bytes: Default().Workload.Bytes}:
 		c.failf("workload.file: cannot be combined with kind, bytes, hosts or concurrency")
 	case w.File != "":
 	case w.Kind == "":
 		c.failf("workload: give kind (--workload) or file (--traffic)")
 	default:
 		c.oneOf("workload.kind", &w.Kind, Workloads)
-		w.Bytes, w.Hosts = cmp.Or(w.Bytes, 2_000_000), cmp.Or(w.Hosts, hosts)
+		w.Hosts = cmp.Or(w.Hosts, hosts)
 		within(c, "workload.bytes", w.Bytes, 1, MaxFlowBytes)
 		within(c, "workload.hosts", w.Hosts, 2, hosts)
 		within(c, "workload.concurrency", w.Concurrency, 0, MaxHosts)
