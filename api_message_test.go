@@ -350,6 +350,15 @@ func TestShortQueuePushesBack(t *testing.T) {
 	})
 }
 
+func TestSmallestPSNWindowIsRespected(t *testing.T) {
+	onEveryTransport(t, func(r *rig) {
+		a, b := join(r.node(uet.Config{}), r.node(uet.Config{PayloadSize: payload, PSNWindow: 128}))
+		exchange(a, b, 0, small, true) // its acknowledgement advertises the window
+		exchange(a, b, 0, 8*large, true)
+		assert.Zero(r, b.FEP().Counters()["rx_out_of_window_drops"])
+	})
+}
+
 func TestReceivesPostedLateAndBackwards(t *testing.T) {
 	t.Parallel()
 	onEveryTransport(t, func(r *rig) {

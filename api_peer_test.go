@@ -144,9 +144,7 @@ func TestSenderStartsFirstAndOutlivesARestart(t *testing.T) {
 		reborn := r.node(c)
 		room := make([]byte, large)
 		reborn.post(uet.Op{Kind: uet.Receive, Buffer: room})
-		if a.next().Status == uet.OK {
-			r.Log("the closing peer threw the message away")
-		}
+		assert.Contains(r, []uet.Status{uet.ErrAborted, uet.ErrPeerReset}, a.next().Status)
 		require.NoError(r, a.Send(r.ctx, a.peer, []byte{1}))
 		assert.Equal(r, 1, reborn.finish(1).Length)
 		r.same(make([]byte, large-1), room[1:])

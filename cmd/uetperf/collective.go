@@ -78,17 +78,19 @@ func (f *collectiveFlags) finish(cmd *cobra.Command) error {
 	case !flags.Changed("minbytes"):
 		f.least = min(f.most, f.least)
 	}
-	for size, next := int(f.least), 0; size <= int(f.most); size = next {
+	for size := int(f.least); size <= int(f.most); {
 		if len(f.Sizes) == mostSizes {
 			return fmt.Errorf("over %d sizes; raise -i or -f", mostSizes)
 		}
 		f.Sizes = append(f.Sizes, size)
-		if next = size + int(f.step); f.factor > 1 {
+		next := size + int(f.step)
+		if f.factor > 1 {
 			next = max(size*f.factor, 1)
 		}
 		if next <= size {
 			break
 		}
+		size = next
 	}
 	if f.verify {
 		f.Checks = max(f.Checks, 1)

@@ -132,6 +132,9 @@ func Apply(op wire.AtomicOp, t wire.Datatype, target, operand []byte) {
 		replaceWhere(less, t, target, operand)
 	case wire.AtomicMax:
 		replaceWhere(greater, t, target, operand)
+	case wire.AtomicSum:
+		done := sumVectors(t, target[:len(operand)], operand)
+		calculate(op, t, target[done:], operand[done:])
 	default:
 		calculate(op, t, target, operand)
 	}

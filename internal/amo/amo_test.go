@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"math"
 	"math/big"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -156,6 +157,27 @@ func TestComplex(t *testing.T) {
 			Compare(wire.AtomicCompareSwap, typ, target, z(one, five), z(zero, zero))
 			Compare(wire.AtomicCompareSwap, typ, target, z(one, three), z(five, five))
 			assert.Equal(t, z(five, five), target, typ)
+		}
+	}
+}
+
+// Long sums take the vector kernels, where there are any; single elements never do.
+func TestLongSumsEqualTheirElements(t *testing.T) {
+	random := rand.NewChaCha8([32]byte{})
+	for typ := range wire.Float16 + 1 {
+		size := Size(typ)
+		target, operand := make([]byte, 1+20001*size)[1:], make([]byte, 20001*size)
+		_, _ = random.Read(target)
+		_, _ = random.Read(operand)
+		for i := size - 1; i < len(operand)/2; i += size {
+			operand[i] = target[i] ^ operand[i]&0x81 // a like exponent, so that both affect the sum
+		}
+		long := applied(wire.AtomicSum, typ, target, operand)
+		for at := 0; at < len(target); at += size {
+			got, want := long[at:][:size], applied(wire.AtomicSum, typ, target[at:][:size], operand[at:][:size])
+			if !bytes.Equal(got, want) && (relate(typ, got, got) == equal || relate(typ, want, want) == equal) {
+				t.Fatalf("%v element %d is %x, want %x", typ, at/size, got, want)
+			}
 		}
 	}
 }

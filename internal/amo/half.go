@@ -1,10 +1,6 @@
 package amo
 
-import (
-	"math"
-
-	"github.com/uet-go/uet/wire"
-)
+import "math"
 
 // The 16-bit formats calculate in float32. That rounds twice, which is harmless
 // since float32 has at least two bits more than twice their precision.
@@ -34,19 +30,6 @@ func (x bfloat16) sub(y bfloat16) bfloat16 { return toBFloat16(x.widen() - y.wid
 func (x bfloat16) mul(y bfloat16) bfloat16 { return toBFloat16(x.widen() * y.widen()) }
 func (x bfloat16) isZero() bool            { return x<<1 == 0 }
 func (bfloat16) one() bfloat16             { return toBFloat16(1) }
-
-// calculateBFloat16 gives sums, the staple of training, a loop without calls.
-func calculateBFloat16(op wire.AtomicOp, target, operand []byte) {
-	if op != wire.AtomicSum {
-		calculateSoft[bfloat16](op, target, operand)
-		return
-	}
-	to, from := pair[bfloat16](target, operand)
-	to = to[:len(from)]
-	for i, v := range from {
-		to[i] = to[i].add(v)
-	}
-}
 
 // A float16 is an IEEE 754 binary16: 5 bits of exponent and 10 of fraction.
 type float16 uint16

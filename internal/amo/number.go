@@ -29,7 +29,7 @@ func calculate(op wire.AtomicOp, t wire.Datatype, target, operand []byte) {
 	case wire.LongDoubleComplex:
 		calculateSoft[complex160](op, target, operand)
 	case wire.BFloat16:
-		calculateBFloat16(op, target, operand)
+		calculateSoft[bfloat16](op, target, operand)
 	case wire.Float16:
 		calculateSoft[float16](op, target, operand)
 	}

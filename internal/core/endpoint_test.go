@@ -147,7 +147,8 @@ func TestLateDataNeverReachesARecycledOperation(t *testing.T) {
 	assert.True(t, m.Abandoned())
 	m.Place(0, []byte("no"))
 	m.Finish(OK)
-	assert.Equal(t, make([]byte, 4), append(aborted, next...))
+	assert.Equal(t, []byte{0, 0}, aborted)
+	assert.Equal(t, []byte{0, 0}, next)
 	assert.Empty(t, drain(ep))
 }
 

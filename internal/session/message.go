@@ -95,6 +95,7 @@ func (s *Session) sent(rank int, status uet.Status) {
 	if to.Token == 0 {
 		to.rebuff = status
 	} else if status != uet.OK {
+		to.gone = true
 		s.fail(fmt.Errorf("%s: %w", s.name(rank), status))
 	}
 }
@@ -104,6 +105,7 @@ func (s *Session) handle(m *message) {
 	switch {
 	case m.Kind == kindRefuse:
 		if known {
+			s.members[m.Rank].gone = true
 			s.fail(fmt.Errorf("%s: %s", s.name(m.Rank), strings.Map(printable, m.Reason)))
 		}
 	case m.Version != version:

@@ -24,7 +24,8 @@ const (
 	probeInterval = time.Second
 	nap           = 50 * time.Millisecond // longest sleep between looks at the clock
 	linger        = time.Second           // for last words, whose acknowledgement may never come
-	pollsPerCheck = 64
+	checkInterval = time.Millisecond      // between looks at the control endpoint while Data is in use
+	pollsPerClock = 32
 )
 
 // A Session is one process's part in a group. Only FEP, Data and Peer may be
@@ -46,6 +47,7 @@ type Session struct {
 	started   bool // the roster is out
 	failure   error
 	polls     int
+	nextCheck time.Time
 	busy      bool // Data has completed something since nextProbe was set
 	nextProbe time.Time
 }
@@ -63,6 +65,7 @@ type member struct {
 	control, data uet.Peer
 	inbox         []json.RawMessage
 	sending       int
+	gone          bool       // it has failed or died, and needs no telling
 	rebuff        uet.Status // how the last greeting ended, while its Token is unknown
 }
 
@@ -100,20 +103,15 @@ func (s *Session) Poll(ctx context.Context, into []uet.Completion) ([]uet.Comple
 			return nil, s.explain(ctx, c)
 		}
 	}
-	s.polls++
-	switch {
-	case len(done) > 0:
+	if len(done) > 0 {
 		s.busy = true
-	case !s.Spin:
-		if !sleep(ctx, s.Data) {
-			s.polls = pollsPerCheck
-		}
+	} else if !s.Spin {
+		sleep(ctx, s.Data)
 	}
-	// Completions are kept waiting for a check only if there is never a lull.
-	if s.polls < pollsPerCheck || len(done) > 0 && s.polls < 4*pollsPerCheck {
+	if s.polls++; s.Spin && s.polls%pollsPerClock != 0 || time.Until(s.nextCheck) > 0 {
 		return done, nil
 	}
-	s.polls = 0
+	s.nextCheck = time.Now().Add(checkInterval)
 	return done, s.check(ctx)
 }
 
@@ -125,17 +123,18 @@ func (s *Session) explain(ctx context.Context, c *uet.Completion) error {
 	}
 	for rank, m := range s.members {
 		if m.data == c.Peer {
+			s.members[rank].gone = c.Status == uet.ErrPeerLost || c.Status == uet.ErrUnreachable
 			return fmt.Errorf("%s: %w", s.name(rank), c.Status)
 		}
 	}
 	return c.Status
 }
 
-// sleep reports whether ep has a completion, waiting a short while for one.
-func sleep(ctx context.Context, ep *uet.Endpoint) bool {
+// sleep waits a short while for ep to have a completion.
+func sleep(ctx context.Context, ep *uet.Endpoint) {
 	ctx, cancel := context.WithTimeout(ctx, nap)
 	defer cancel()
-	return ep.Wait(ctx) == nil
+	_ = ep.Wait(ctx) // the caller looks for itself
 }
 
 // check handles control traffic, and returns the reason to stop if there is one.
@@ -249,7 +248,7 @@ func (s *Session) End(ctx context.Context, outcome error) error {
 	}
 	if outcome != nil {
 		for rank := range s.members {
-			if s.linked(rank) {
+			if s.linked(rank) && !s.members[rank].gone {
 				s.post(rank, refusal(outcome))
 			}
 		}
