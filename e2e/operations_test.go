@@ -141,7 +141,7 @@ func scatterGather(a, b *node) {
 // datagrams may be lost or repeated, but those that arrive are whole.
 func datagrams(a, b *node) {
 	room := make([]byte, 500)
-	for arrived := 0; arrived < 50; arrived++ {
+	for range 50 {
 		b.post(uet.Op{Kind: uet.Receive, Buffer: room})
 		for sent := 0; b.Poll(make([]uet.Completion, 1)) == 0; sent++ {
 			require.NoError(a.t, a.ctx.Err())

@@ -18,6 +18,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
+
+	"github.com/uet-go/uet/internal/lab"
 )
 
 type options struct {
@@ -27,6 +29,10 @@ type options struct {
 	quick       bool
 	cpus        []int // the client's, then the server's
 	build       string
+
+	list, json, markdown bool
+	svg                  string
+	from                 []string
 }
 
 func main() {
@@ -39,49 +45,82 @@ func main() {
 	}
 }
 
-func run(ctx context.Context) (err error) {
-	var o options
+func parseOptions() (o options, err error) {
+	pflag.CommandLine.SortFlags = false
+	pflag.BoolVarP(&o.list, "list", "l", false, "list the cases and their contenders")
 	pflag.StringSliceVarP(&o.cases, "case", "c", []string{"*"}, "cases to run, as names or patterns")
 	pflag.StringSliceVarP(&o.with, "with", "w", []string{"*"}, "contenders to run, as names or patterns")
 	pflag.IntVarP(&o.rounds, "rounds", "r", 5, "interleaved rounds")
-	pflag.DurationVarP(&o.duration, "duration", "d", time.Second, "length of each run")
+	pflag.DurationVarP(&o.duration, "duration", "d", time.Second, "length of each run; iperf3 takes whole seconds")
 	pflag.BoolVarP(&o.quick, "quick", "q", false, "run only the first of each contender's settings")
 	pflag.IntSliceVar(&o.cpus, "cpus", firstCPUs(), "the client's core and the server's")
 	pflag.StringVar(&o.build, "build", "build", "directory of the built programs")
-	asJSON := pflag.Bool("json", false, "print JSON instead of tables")
-	list := pflag.BoolP("list", "l", false, "list the cases and their contenders")
+	pflag.BoolVar(&o.json, "json", false, "print JSON")
+	pflag.BoolVar(&o.markdown, "markdown", false, "print Markdown")
+	pflag.StringVar(&o.svg, "svg", "", "also draw the results in this `file`")
+	pflag.StringSliceVar(&o.from, "from", nil, "run nothing, and show the results that --json saved in these `files`")
 	pflag.Parse()
-	if pflag.NArg() > 0 || o.rounds < 1 || o.duration <= 0 || len(o.cpus) != 2 {
-		return errors.New("expected no arguments, a round or more, a duration and two cores; see --help")
+	if pflag.NArg() > 0 || o.rounds < 1 || o.duration <= 0 || len(o.cpus) != 2 || o.json && o.markdown {
+		return o, errors.New("expected no arguments, a round or more, a duration, two cores and one format; see --help")
 	}
-	if o.build, err = filepath.Abs(o.build); err != nil {
+	o.build, err = filepath.Abs(o.build)
+	return o, err
+}
+
+func run(ctx context.Context) error {
+	o, err := parseOptions()
+	if err != nil {
 		return err
 	}
 	chosen, err := o.choose(allCases())
 	if err != nil {
 		return err
 	}
-	if *list {
+	if o.list {
 		return printList(os.Stdout, chosen)
 	}
 
 	var reports []caseReport
-	for _, c := range chosen {
+	if len(o.from) > 0 {
+		if reports, err = load(o.from); err != nil {
+			return err
+		}
+		for _, r := range reports {
+			o.show(r)
+		}
+	} else {
+		reports, err = o.measure(ctx, chosen)
+	}
+	if o.json {
+		out := json.NewEncoder(os.Stdout)
+		out.SetIndent("", "  ")
+		err = errors.Join(err, out.Encode(document{reports}))
+	}
+	if o.svg != "" {
+		err = errors.Join(err, os.WriteFile(o.svg, plot(reports), 0o644))
+	}
+	return err
+}
+
+// measure goes on after a contender fails, and reports the failures at the end.
+func (o options) measure(ctx context.Context, cases []benchCase) (reports []caseReport, err error) {
+	for _, c := range cases {
 		report, failed := runCase(ctx, c, o)
-		if err = errors.Join(err, failed); ctx.Err() != nil {
+		if err = errors.Join(err, failed); ctx.Err() != nil || errors.Is(failed, lab.ErrUnavailable) {
 			break
 		}
 		reports = append(reports, report)
-		if !*asJSON {
-			report.print(os.Stdout)
-		}
+		o.show(report)
 	}
-	if *asJSON {
-		out := json.NewEncoder(os.Stdout)
-		out.SetIndent("", "  ")
-		err = errors.Join(err, out.Encode(map[string][]caseReport{"cases": reports}))
+	return reports, err
+}
+
+func (o options) show(r caseReport) {
+	if o.markdown {
+		r.printMarkdown(os.Stdout)
+	} else if !o.json {
+		r.print(os.Stdout)
 	}
-	return err
 }
 
 // choose keeps the cases and contenders that the flags name.

@@ -66,6 +66,8 @@ func summarize(samples []sample, metrics []metric) map[metric]summary {
 	return figures
 }
 
+func (r result) ours() bool { return strings.HasPrefix(r.Contender, "uet") }
+
 // beats reports whether r has a better median than other, or the only one.
 func (r result) beats(other result, m metric) bool {
 	own, ok := r.Figures[m]
@@ -130,32 +132,49 @@ func figure(v float64) string {
 	return strconv.FormatFloat(v, 'f', max(0, 2-int(math.Floor(math.Log10(v)))), 64)
 }
 
-func (r caseReport) print(w io.Writer) {
-	fmt.Fprintf(w, "%s: %s\n", r.Name, r.Title)
-	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
-	fmt.Fprint(table, "\t")
+// resultRows returns a heading and a row for each contender.
+func (r caseReport) resultRows() [][]string {
+	heading := []string{"contender"}
 	for _, m := range r.Metrics {
-		fmt.Fprintf(table, "%s (range)\t", m)
+		heading = append(heading, m.unit())
 	}
-	fmt.Fprintln(table, "CPU s/GB\tbest setting")
+	rows := [][]string{append(heading, "CPU s/GB", "best setting")}
 	for _, result := range r.Results {
-		fmt.Fprintf(table, "  %s\t", result.Contender)
+		row := []string{result.Contender}
 		for _, m := range r.Metrics {
-			switch f, ok := result.Figures[m]; {
-			case ok:
-				fmt.Fprintf(table, "%s (%s-%s)", figure(f.Median), figure(f.Min), figure(f.Max))
-			case len(result.Figures) == 0:
-				fmt.Fprint(table, "failed")
+			cell := ""
+			if f, ok := result.Figures[m]; ok {
+				cell = fmt.Sprintf("%s (%s-%s)", figure(f.Median), figure(f.Min), figure(f.Max))
+			} else if len(result.Figures) == 0 {
+				cell = "failed"
 			}
-			fmt.Fprint(table, "\t")
+			row = append(row, cell)
 		}
-		if cpu, ok := result.Figures[cpuPerGB]; ok {
-			fmt.Fprint(table, figure(cpu.Median))
+		cpu := ""
+		if f, ok := result.Figures[cpuPerGB]; ok {
+			cpu = figure(f.Median)
 		}
-		fmt.Fprintf(table, "\t%s\n", result.Setting)
+		rows = append(rows, append(row, cpu, result.Setting))
 	}
-	table.Flush()
-	for _, t := range r.Targets {
+	return withoutEmptyColumns(rows)
+}
+
+func withoutEmptyColumns(rows [][]string) [][]string {
+	for column := len(rows[0]) - 1; column > 0; column-- {
+		if !slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != "" }) {
+			for i, row := range rows {
+				rows[i] = slices.Delete(row, column, column+1)
+			}
+		}
+	}
+	return rows
+}
+
+func (r caseReport) targetRows() (rows [][]string) {
+	for i, t := range r.Targets {
+		if i == 0 {
+			rows = append(rows, []string{"target", "in", "measured", "goal"})
+		}
 		verdict, bound := "MISSED", "at least"
 		if t.Met {
 			verdict = "met"
@@ -163,9 +182,21 @@ func (r caseReport) print(w io.Writer) {
 		if t.Metric.lowerIsBetter() {
 			bound = "at most"
 		}
-		fmt.Fprintf(table, "  %s\t%s\t%s\t%s %g: %s\n", strings.TrimSuffix(t.Of+" / "+t.To, " / "), t.Metric, figure(t.Value), bound, t.Goal, verdict)
+		ratio := strings.TrimSuffix(t.Of+" / "+t.To, " / ")
+		rows = append(rows, []string{ratio, t.Metric.unit(), figure(t.Value), fmt.Sprintf("%s %g: %s", bound, t.Goal, verdict)})
 	}
-	table.Flush()
+	return rows
+}
+
+func (r caseReport) print(w io.Writer) {
+	fmt.Fprintf(w, "%s: %s\n", r.Name, r.Title)
+	for _, rows := range [][][]string{r.resultRows(), r.targetRows()} {
+		table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
+		for _, row := range rows {
+			fmt.Fprintf(table, "  %s\n", strings.Join(row, "\t"))
+		}
+		table.Flush()
+	}
 	fmt.Fprintln(w)
 }
 

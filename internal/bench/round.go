@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,18 @@ const (
 
 func (m metric) lowerIsBetter() bool {
 	return slices.Contains([]metric{p50, p99, mean, timeouts, resent}, m)
+}
+
+func (m metric) unit() string {
+	units := map[metric]string{gbps: "Gb/s", messageRate: "messages/s", p50: "median µs", p99: "p99 µs", mean: "mean µs", fairness: "Jain's index"}
+	return cmp.Or(units[m], string(m))
+}
+
+func (m metric) caption() string {
+	if m.lowerIsBetter() {
+		return m.unit() + ", lower is better"
+	}
+	return m.unit() + ", higher is better"
 }
 
 // A sample is the outcome of one run.
@@ -136,7 +149,7 @@ func (t *trial) runOnce(ctx context.Context) error {
 	if _, ok := s[t.metrics[0]]; !ok {
 		return fmt.Errorf("no %s was reported", t.metrics[0])
 	}
-	if s[cpuCores] > 0 && s[gbps] > 0 && !t.latency() {
+	if s[cpuCores] > 0 && s[gbps] > 0 && t.metrics[0] == gbps {
 		s[cpuPerGB] = s[cpuCores] / (s[gbps] / 8)
 	}
 	t.samples = append(t.samples, s)

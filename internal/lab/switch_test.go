@@ -64,7 +64,7 @@ func (p *probe) capture() func(count int) map[seen]int {
 		kinds := map[seen]int{}
 		for frame := make([]byte, 10000); count > 0; {
 			n, err := unix.Read(fd, frame)
-			if err == unix.EINTR { //nolint:errorlint // a bare errno
+			if err == unix.EINTR {
 				continue
 			}
 			require.NoError(t, err)

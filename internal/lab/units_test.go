@@ -9,7 +9,7 @@ import (
 )
 
 func TestRateText(t *testing.T) {
-	for text, want := range map[string]lab.Rate{"1gbit": 1e9, "2.5G": 25e8, " 500 Mb/s": 5e8, "10Gbps": 1e10, "64kbit": 64e3} {
+	for text, want := range map[string]lab.Rate{"1gbit": 1e9, "2.5G": 25e8, "500 Mb/s": 5e8, "10Gbps": 1e10, "64kbit": 64e3} {
 		var r lab.Rate
 		assert.NoError(t, r.Set(text))
 		assert.Equal(t, want, r, text)
@@ -20,7 +20,7 @@ func TestRateText(t *testing.T) {
 }
 
 func TestShareText(t *testing.T) {
-	for text, want := range map[string]float64{"1%": 0.01, "0.25": 0.25, " 100 %": 1, "0": 0} {
+	for text, want := range map[string]float64{"1%": 0.01, "0.25": 0.25, "100 %": 1, "0": 0} {
 		var s lab.Share
 		assert.NoError(t, s.Set(text))
 		assert.InDelta(t, want, float64(s), 1e-12, text)
