@@ -246,6 +246,7 @@ func (p *PDC) advance(now packet.Time) {
 	tx := &p.tx
 	if tx.advance(&p.layer.rings) {
 		tx.progressAt, tx.pushbacks = now, 0
+		p.setRefusing(p.refusing && p.role == target)
 	}
 	switch {
 	case tx.unanswered() == 0:

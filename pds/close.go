@@ -24,6 +24,8 @@ func (p *PDC) closeAt() packet.Time {
 		return p.usedAt.Add(pendingLife)
 	case p.role == target && p.draining:
 		return p.usedAt
+	case p.role == target && p.asked:
+		return p.usedAt.Add(max(2*idle, maxTimeout)) // only to see that the initiator lives
 	case p.role == target:
 		return p.usedAt.Add(2 * idle) // the initiator should have closed by now
 	case p.draining && p.tx.synLostAt != 0 && !p.layer.opts.Secure:

@@ -42,7 +42,7 @@ func (p *PDC) HandleNack(now packet.Time, h *wire.Nack) {
 		p.reset(now, h, tx.at(s))
 	case outstanding:
 		p.hear(now)
-		tx.progressAt = now
+		tx.progressAt, tx.untouched = now, false
 		if h.SPDCID != 0 && h.Code != wire.NackInvalidSyn && h.Code != wire.NackNewStartPSN {
 			p.establish(h.SPDCID)
 		}
@@ -103,6 +103,7 @@ func (p *PDC) retry(now packet.Time, h *wire.Nack, s seq) {
 		wire.NackOutOfWindow, wire.NackExperimentalNormal:
 	default: // out of some resource
 		p.pause(now)
+		p.setRefusing(h.Code == wire.NackNoPacketBuffer || h.Code == wire.NackNoResource)
 	}
 	if e.fate != inFlight || e.resends > 0 && !h.Retx {
 		return // about an earlier transmission

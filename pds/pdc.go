@@ -73,6 +73,7 @@ type PDC struct {
 	draining   bool // close as soon as idle
 	asked      bool // a target has asked its initiator to close
 	queued     bool // the caller has data to send
+	refusing   bool // the target turns requests away until its application acts
 	held       bool // the caller waits for the peer
 
 	heardAt    packet.Time
@@ -115,8 +116,16 @@ func (p *PDC) SetWork(now packet.Time, queued, held bool) {
 	}
 }
 
+func (p *PDC) setRefusing(refusing bool) {
+	if refusing != p.refusing {
+		p.count(-1)
+		p.refusing = refusing
+		p.count(+1)
+	}
+}
+
 func (p *PDC) count(n int) {
-	if !p.held {
+	if !p.held && !p.refusing {
 		p.layer.counted[p.role] += n
 	}
 }

@@ -92,6 +92,7 @@ func (p *PDC) admit(now packet.Time, in *packet.In, h *heading) bool {
 
 // Answer takes SES's verdict on the request that Admit has just let in.
 func (p *PDC) Answer(now packet.Time, in *packet.In, h *wire.Request, r *Reply) {
+	p.setRefusing(r.Nack != 0 || r.Response.Code == wire.CodeNoMatch || r.Response.Code == wire.CodeDisabledGeneration)
 	if r.Nack != 0 {
 		head := requestHeading(h)
 		p.nack(in, &head, r.Nack)

@@ -152,7 +152,8 @@ func (p *PDC) push(now packet.Time) seq {
 		if !p.waiting() {
 			p.beginWait(now)
 		}
-		tx.progressAt, tx.untouched = now, true
+		// A copy of a packet with Syn can open a PDC of its own, at any time.
+		tx.progressAt, tx.untouched = now, p.state != syn
 	}
 	if tx.next == rekeyAfter && p.layer.opts.Secure && p.role == initiator {
 		p.draining = true

@@ -99,6 +99,26 @@ type Ending struct {
 	Reroute bool
 }
 
+// maxRepeats is how many PDCs a request for deferred data, or that data, may lose.
+const maxRepeats = 3
+
+// mayRepeat reports whether a message whose PDC has failed should try another.
+// The second half of a deferred send does while the first half's PDC lives, since
+// the peer would otherwise wait for ever. Its token keeps it from acting twice.
+func (m *message) mayRepeat(status core.Status) bool {
+	var origin *Channel
+	switch {
+	case m.kind == summons && m.deferral != nil:
+		origin = m.deferral.origin
+	case m.kind == restart && m.partner != nil:
+		if _, reserved := m.header.RestartTokens(); reserved != 0 {
+			origin = m.partner.channel
+		}
+	}
+	m.repeats++
+	return origin != nil && origin != m.channel && status != core.PathMTU && m.repeats <= maxRepeats
+}
+
 // Close disposes of everything on the channel. Options.Route must no longer
 // return it.
 func (c *Channel) Close(now packet.Time, e Ending) {
@@ -111,7 +131,7 @@ func (c *Channel) Close(now packet.Time, e Ending) {
 		switch {
 		case m.kind == returnData && e.Status == core.OK && m.ended:
 			m.finish(core.OK) // the initiator closes only when it has all its data
-		case e.Reroute && m.kind != returnData && !m.answered && !m.released:
+		case m.kind != returnData && !m.answered && !m.released && (e.Reroute || m.mayRepeat(e.Status)):
 			m.detach()
 			m.rewind()
 			l.opts.Route(&m.flow).add(m)
@@ -120,6 +140,9 @@ func (c *Channel) Close(now packet.Time, e Ending) {
 		}
 	}
 	for r := c.arriving.Front(); r != nil; r = c.arriving.Front() {
+		if offer := l.liveOffer(r.token); offer != nil && r.opcode == wire.OpRead && !offer.resumed.done {
+			offer.resume(status, 0) // the rest of it will never be asked for
+		}
 		r.fail(wire.CodeCancelled, status)
 		c.forget(r)
 	}

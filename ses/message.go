@@ -37,6 +37,7 @@ type message struct {
 	atomic  wire.Atomic
 	kind    kind
 	tries   uint8
+	repeats uint8 // PDCs that have failed under it
 	// released says that nobody wants the result. The message only has to end
 	// properly, without touching a buffer.
 	released bool
