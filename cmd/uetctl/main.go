@@ -33,13 +33,20 @@ func (e troubleError) Unwrap() error { return e.error }
 // subcommands lists the commands. Each lives in the file of its name.
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
+		newAuditCommand(),
 		newCheckCommand(),
 		newConformCommand(),
 		newDecodeCommand(),
+		newDoctorCommand(),
+		newInfoCommand(),
 		newKeygenCommand(),
-		newSendCommand(),
-		newRecvCommand(),
 		newLabCommand(),
+		newMeshCommand(),
+		newPingCommand(),
+		newRecvCommand(),
+		newSendCommand(),
+		newServeCommand(),
+		newStatsCommand(),
 	}
 }
 

@@ -3,6 +3,7 @@
 package nic
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"unsafe"
@@ -90,19 +91,21 @@ func (d Device) Copies() string {
 	return ""
 }
 
-// Usable reports everything known to keep this process from using AF_XDP on
-// the device, each with its remedy.
-func (d Device) Usable() error {
+// Available reports what keeps anyone from using AF_XDP on the device.
+func (d Device) Available() error {
 	if !d.Ethernet {
-		return fmt.Errorf("AF_XDP needs an Ethernet interface, and %s is not one", d.Name)
+		return fmt.Errorf("AF_XDP needs an Ethernet interface, and %s is not one; choose another, or the UDP link", d.Name)
 	}
 	if d.Program != 0 {
 		return fmt.Errorf("%s already has an XDP program (ID %d), and takes only one; use the UDP link in further processes", d.Name, d.Program)
 	}
-	if err := CheckCapabilities(); err != nil {
-		return err
-	}
-	return CheckMemlock(d.LockedBytes())
+	return nil
+}
+
+// Usable reports the first thing that keeps this process from using AF_XDP on
+// the device, with its remedy.
+func (d Device) Usable() error {
+	return cmp.Or(d.Available(), CheckCapabilities(), CheckMemlock(d.LockedBytes()))
 }
 
 // ethtoolChannels is struct ethtool_channels.

@@ -51,6 +51,18 @@ type LinkInfo struct {
 	Warnings []string
 }
 
+// Headers returns the length of the IP header and the UDP or entropy header.
+func (i *LinkInfo) Headers() int {
+	network, transport := 40, 8
+	if i.Local.Addr().Is4() {
+		network = 20
+	}
+	if i.RawIP {
+		transport = 4
+	}
+	return network + transport
+}
+
 // Ports are the UDP ports as they are on the wire, which the CRC and the seal
 // cover. Directly over IP, Source is the entropy and Destination is 0.
 type Ports struct {

@@ -17,8 +17,9 @@ import (
 )
 
 // Live returns a snapshot of each FEP in the given processes, or with none
-// given in all that this user may inspect.
-func Live(pids ...int) ([]Snapshot, error) {
+// given in all that this user may inspect. The error names each process that
+// was given and had none; the others' snapshots are still returned.
+func Live(pids ...int) (all []Snapshot, missing error) {
 	asked := len(pids) > 0
 	if !asked {
 		var err error
@@ -26,12 +27,11 @@ func Live(pids ...int) ([]Snapshot, error) {
 			return nil, err
 		}
 	}
-	var all []Snapshot
 	seen := map[Identity]bool{} // a forked child shows its parent's file
 	for _, pid := range slices.Compact(slices.Sorted(slices.Values(pids))) {
 		found, err := inspect(pid)
 		if asked && len(found) == 0 {
-			return nil, fmt.Errorf("process %d: %w", pid, cmp.Or(err, errNoFEP))
+			missing = errors.Join(missing, fmt.Errorf("process %d: %w", pid, cmp.Or(err, errNoFEP)))
 		}
 		for _, s := range found {
 			if !seen[s.Identity] {
@@ -41,7 +41,7 @@ func Live(pids ...int) ([]Snapshot, error) {
 			}
 		}
 	}
-	return all, nil
+	return all, missing
 }
 
 var errNoFEP = errors.New("it has no UET endpoint open")

@@ -14,9 +14,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/uet-go/uet/internal/counter"
+	"github.com/uet-go/uet/internal/finding"
 )
 
 const (
@@ -68,17 +68,7 @@ func (id Identity) String() string {
 	if id.Rank != "" {
 		name = fmt.Sprintf("rank %s (%s)", id.Rank, name)
 	}
-	return Printable(name)
-}
-
-// Printable replaces whatever a terminal would act on rather than show.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsGraphic(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
+	return finding.Printable(name)
 }
 
 // A Snapshot is a FEP's counters at one time, and a line of a saved file.
@@ -135,7 +125,7 @@ func readFile(path string, see func(Snapshot)) error {
 	}
 	defer file.Close()
 	if err := read(file, see); err != nil {
-		return fmt.Errorf("%s: %w", Printable(path), err)
+		return fmt.Errorf("%s: %w", finding.Printable(path), err)
 	}
 	return nil
 }

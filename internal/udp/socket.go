@@ -15,8 +15,8 @@ const (
 	// wantedBuffer is asked of the kernel for each socket. It is a limit, not
 	// an allocation.
 	wantedBuffer = 16 << 20
-	// sufficientBuffer is the least that is granted without a warning.
-	sufficientBuffer = 4 << 20
+	// SufficientBuffer is the smallest receive buffer that is accepted without a warning.
+	SufficientBuffer = 4 << 20
 )
 
 // A binder opens sockets on one local address. They are plain descriptors, in

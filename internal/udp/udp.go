@@ -21,7 +21,6 @@ import (
 
 // Header lengths.
 const (
-	ipv4Header    = 20
 	ipv6Header    = 40
 	udpHeader     = 8
 	entropyHeader = 4
@@ -79,19 +78,8 @@ func Open(o Options) (*Link, error) {
 	}
 	l.info.Interface = o.Local.Interface
 	l.info.Local = packet.FEP{IP: b.addr.As16(), Port: l.claim.Port()}
-	l.info.MaxDatagram = min(o.Local.MTU-l.overhead(), maxRunBytes)
+	l.info.MaxDatagram = min(o.Local.MTU-l.info.Headers(), maxRunBytes)
 	return l, nil
-}
-
-func (l *Link) overhead() int {
-	network, transport := ipv6Header, udpHeader
-	if l.v4 {
-		network = ipv4Header
-	}
-	if l.info.RawIP {
-		transport = entropyHeader
-	}
-	return network + transport
 }
 
 func (l *Link) openUDP(b binder, o Options) error {
@@ -173,7 +161,7 @@ func (l *Link) setReceiveBuffer(size int) {
 	// The kernel doubles the size to pay for its overhead, but gives memory
 	// back late, up to a quarter of the buffer at a time.
 	l.info.ReceiveBuffer = size * 3 / 4
-	if size < sufficientBuffer {
+	if size < SufficientBuffer {
 		l.warn("the socket receive buffer is %d KiB, which limits throughput; raise it with: sysctl -w net.core.rmem_max=%d", size>>10, wantedBuffer)
 	}
 }

@@ -1,0 +1,110 @@
+package probe
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const maxHosts = 1024
+
+// A Host is a name from a host file, and its address.
+type Host struct {
+	Name string     `json:"name"`
+	Addr netip.Addr `json:"address"`
+}
+
+func (h Host) String() string {
+	if h.Name == h.Addr.String() {
+		return h.Name
+	}
+	return fmt.Sprintf("%s (%v)", h.Name, h.Addr)
+}
+
+// Resolve returns a host's address: one of bind's IP version if that is valid,
+// and otherwise IPv4 for choice. Loopback comes last, since many hosts list
+// their own name under it.
+func Resolve(ctx context.Context, name string, bind netip.Addr) (netip.Addr, error) {
+	if addr, err := netip.ParseAddr(name); err == nil {
+		return addr.Unmap(), nil
+	}
+	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", name)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	cost := func(a netip.Addr) (n int) {
+		if a.Unmap().Is6() != bind.Unmap().Is6() {
+			n = 2
+		}
+		if a.IsLoopback() {
+			n++
+		}
+		return n
+	}
+	return slices.MinFunc(addrs, func(a, b netip.Addr) int { return cost(a) - cost(b) }).Unmap(), nil
+}
+
+var (
+	// What Open MPI and MPICH allow around a name: user@host:slots key=value.
+	hostLine = regexp.MustCompile(`^(?:[\w.-]+@)?(\[[^\]\s]+\]|[\w.:%-]+?)(?::\d+)?(?:\s+[\w-]+\s*=\s*\S+)*$`)
+	hostName = regexp.MustCompile(`^\w[\w.-]*$`)
+)
+
+// ReadHosts reads a host file as MPI launchers do, and lists each address once.
+func ReadHosts(r io.Reader, resolve func(name string) (netip.Addr, error)) (hosts []Host, err error) {
+	lines, known := bufio.NewScanner(r), map[string]bool{}
+	number := 1
+	for ; lines.Scan(); number++ {
+		line, _, _ := strings.Cut(strings.TrimPrefix(lines.Text(), "\ufeff"), "#")
+		if line = strings.TrimSpace(line); line == "" {
+			continue
+		}
+		name, err := nameIn(line)
+		if err != nil {
+			return nil, fmt.Errorf("line %d: %w", number, err)
+		}
+		if known[name] {
+			continue
+		}
+		if known[name] = true; len(known) > maxHosts {
+			return nil, fmt.Errorf("line %d: more than %d hosts; test them in groups", number, maxHosts)
+		}
+		addr, err := resolve(name)
+		if err != nil {
+			return nil, fmt.Errorf("line %d: %w", number, err)
+		}
+		if !slices.ContainsFunc(hosts, func(h Host) bool { return h.Addr == addr }) {
+			hosts = append(hosts, Host{name, addr})
+		}
+	}
+	if err := lines.Err(); err != nil {
+		return nil, fmt.Errorf("line %d: %w", number, err)
+	}
+	return hosts, nil
+}
+
+func nameIn(line string) (string, error) {
+	if strings.ContainsRune(line, 0) {
+		return "", errors.New("this is not plain text; save the file as UTF-8")
+	}
+	match := hostLine.FindStringSubmatch(line)
+	if match != nil {
+		// The last group of a bare IPv6 address is not a number of slots.
+		for _, name := range []string{strings.Fields(line)[0], strings.Trim(match[1], "[]")} {
+			if addr, err := netip.ParseAddr(name); err == nil {
+				return addr.String(), nil
+			}
+		}
+		if hostName.MatchString(match[1]) {
+			return strings.ToLower(match[1]), nil
+		}
+	}
+	return "", fmt.Errorf("%.80q is not a host name or address, followed by nothing but :SLOTS or KEY=VALUE", line)
+}
