@@ -262,3 +262,28 @@ func TestStateIsBounded(t *testing.T) {
 	require.Len(t, r.Pairs, maxPairs+1)
 	require.Zero(t, c.slots)
 }
+
+func FuzzCheck(f *testing.F) {
+	var listing []byte
+	for _, l := range conversation()[1:] {
+		l.Payload = nil
+		b := l.Append(nil)
+		listing = append(append(listing, byte(len(b))<<1|map[bool]byte{true: 1}[l.back]), b...)
+	}
+	f.Add(listing)
+	// The input is packets, each after a byte with its length and direction.
+	f.Fuzz(func(t *testing.T, input []byte) {
+		c := New()
+		for frame := 1; len(input) > 0; frame++ {
+			p := capture.Packet{Frame: frame, From: capture.Endpoint{Addr: initiator}, To: capture.Endpoint{Addr: target}, Cut: true}
+			if input[0]&1 != 0 {
+				p.From, p.To = p.To, p.From
+			}
+			end := min(1+int(input[0]>>1), len(input))
+			p.Err, input = p.Parse(input[1:end]), input[end:]
+			c.Add(&p)
+		}
+		require.NotEmpty(t, c.Finish().String())
+		require.Zero(t, c.slots)
+	})
+}

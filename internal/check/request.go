@@ -152,7 +152,7 @@ func (c *Checker) checkDirection(key capture.Flow, f *flow, p *capture.Packet, q
 		return
 	}
 	forward := h.flows[0]
-	if !forward.lastSyn.known() || forward.peer != key.PDC || forward.close.known() || forward.start.above(q.psn) ||
+	if !forward.lastSyn.known() || forward.peer != key.PDC || forward.start.above(q.psn) ||
 		distance(q.psn, forward.start.psn) > reach {
 		return
 	}
