@@ -1,0 +1,5 @@
+.PHONY: fuzz-captures
+fuzz: fuzz-captures
+fuzz-captures:
+	$(GO) test ./internal/capture -run '^$$' -fuzz FuzzRead -fuzztime 30s
+	$(GO) test ./internal/check -run '^$$' -fuzz FuzzCheck -fuzztime 30s
