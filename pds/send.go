@@ -96,6 +96,9 @@ func (p *PDC) NextResend() (Cookie, bool) {
 	if tx.lost == 0 || tx.pausedUntil != 0 {
 		return 0, false
 	}
+	if tx.pushbacks > 0 && tx.flying > 0 && (p.mode == ROD || p.state == syn) {
+		return 0, false // the rest would share the fate of the one being tried
+	}
 	for tx.lostFrom = max(tx.lostFrom, tx.base); tx.at(tx.lostFrom).fate != lost; {
 		tx.lostFrom++
 	}

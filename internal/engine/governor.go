@@ -25,6 +25,9 @@ type governor struct {
 // is out of date by then, and it is a third of an idle PDC's memory.
 const governorLife = time.Second
 
+// maxAskGap bounds the wait for credit, however long a round trip has seemed.
+const maxAskGap = 250 * time.Millisecond
+
 func (e *Engine) sharedGovernor(peer *packet.FEP) *governor {
 	list := e.byPeer.Get(peer.Hash())
 	for c := list.Front(); c != nil; c = list.After(&c.sibling) {
@@ -96,13 +99,12 @@ func (e *Engine) governorDeadline(now packet.Time, c *conn) packet.Time {
 		c.pdc.RequestCredit(g.id, e.backlog(c))
 	}
 	if g.askAt == 0 {
-		g.askAt = now.Add(g.Timing().Timeout)
+		g.askAt = now.Add(min(g.Timing().Timeout, maxAskGap))
 	}
 	return g.askAt
 }
 
 func (e *Engine) expireGovernor(now packet.Time, c *conn) {
-	const maxAskGap = 250 * time.Millisecond
 	switch g := c.governor; {
 	case g == nil:
 	case !e.credit && !c.channel.Busy() && now.Sub(c.sentAt) >= governorLife:
