@@ -96,7 +96,7 @@ func (p *PDC) NextResend() (Cookie, bool) {
 	if tx.lost == 0 || tx.pausedUntil != 0 {
 		return 0, false
 	}
-	if tx.pushbacks > 0 && tx.flying > 0 && (p.mode == ROD || p.state == syn) {
+	if tx.pushbacks > 0 && tx.flying > 0 && (p.mode == ROD || p.state == syn) && tx.at(tx.first()).resends > 0 {
 		return 0, false // the rest would share the fate of the one being tried
 	}
 	for tx.lostFrom = max(tx.lostFrom, tx.base); tx.at(tx.lostFrom).fate != lost; {
