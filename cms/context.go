@@ -59,7 +59,7 @@ type Loss struct {
 func (c *Context) Room() int {
 	room := c.m.opts.MaxWindow
 	if c.m.nscc {
-		if room = int(c.window) - c.inFlight; room < c.m.opts.MTU {
+		if room = int(c.window) - c.inFlight + c.writtenOff(); room < c.m.opts.MTU {
 			return 0
 		}
 	}
@@ -76,8 +76,9 @@ func (c *Context) Window() int { return int(c.window) }
 func (c *Context) InFlight() int { return c.inFlight }
 
 // OnSend counts a packet, new or resent.
-func (c *Context) OnSend(_ packet.Time, bytes int) {
+func (c *Context) OnSend(now packet.Time, bytes int) {
 	c.inFlight += bytes
+	c.rtt.sentAt = now
 	if c.m.rccc {
 		c.credit.balance -= bytes
 	}
@@ -98,6 +99,8 @@ func (c *Context) OnDelivered(_ packet.Time, entropy packet.Entropy, elapsed tim
 	c.rtt.peak = max(c.rtt.peak, elapsed)
 	if c.m.host {
 		c.paths.onDelivered(c.m, c.m.pathOf(entropy), elapsed)
+	} else if c.paths.selector == Mixed {
+		c.paths.steering.earners |= 1 << c.m.pathOf(entropy)
 	}
 }
 
@@ -113,8 +116,9 @@ func (c *Context) OnAck(now packet.Time, a Ack) {
 	c.paths.recovering = false
 	if a.Marked {
 		c.paths.onCongestion(c.m.pathOf(a.Entropy), markPenalty)
-	} else if !c.m.host {
-		c.paths.onGood(c.m, c.m.pathOf(a.Entropy))
+	}
+	if !c.m.host {
+		c.paths.recycle(c.m, c.m.pathOf(a.Entropy), a.Marked)
 	}
 	fresh := sample > 0 && c.rtt.observe(now, a.RTT, c.m.opts.SampleInterval)
 	if !c.m.nscc {
@@ -158,7 +162,7 @@ func (c *Context) OnLoss(now packet.Time, l Loss) {
 	if c.m.host {
 		c.hostOnLoss(now, &l)
 	} else if c.m.nscc {
-		c.setWindow(c.window - float64(l.Bytes))
+		c.fabricOnLoss(&l)
 	}
 }
 

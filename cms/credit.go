@@ -56,6 +56,11 @@ func (c *Context) keepOpening() {
 func (c *Context) CreditTarget(backlog int) uint32 {
 	k, mtu := &c.credit, c.m.opts.MTU
 	want := min(backlog, c.m.opts.MaxWindow)
+	if !c.m.host && backlog > 0 {
+		// Any credit at all lets the last packet go. Credit left over would have
+		// kept the receiver's link idle, which tells when transfers are short.
+		want = min(max(backlog-mtu+1, 1), want)
+	}
 	if c.m.nscc {
 		want = min(want, int(c.window)+mtu)
 	}

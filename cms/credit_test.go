@@ -18,7 +18,7 @@ func TestSpeculationEndsWithTheFirstAnswer(t *testing.T) {
 	assert.Zero(t, c.Room())
 	assert.False(t, c.NeedsCreditRequest(0))
 	require.True(t, c.NeedsCreditRequest(1000))
-	assert.EqualValues(t, 4, c.CreditTarget(1000))
+	assert.EqualValues(t, 4, c.CreditTarget(mtu+1000), "the last packet needs only a positive balance")
 	assert.False(t, c.NeedsCreditRequest(1000), "it has just been asked for")
 	c.OnCredit(2, 4)
 	c.OnCredit(2, 3)
@@ -40,7 +40,7 @@ func TestCreditFlowsAcrossTheWrap(t *testing.T) {
 	c.OnAck(0, Ack{})
 	c.credit.granted, c.credit.announced = start, start
 	a := &Account{target: start, granted: start}
-	m.OnDemand(0, a, c.CreditTarget(100<<10), 0, packet.Whole, false)
+	m.OnDemand(0, a, c.CreditTarget(100<<10+mtu-1), 0, packet.Whole, false)
 	for a.queue == &m.pacer.active {
 		c.OnCredit(0, m.NextGrant(m.GrantDeadline()).Credit())
 	}

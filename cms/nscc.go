@@ -26,6 +26,7 @@ type nsccState struct {
 	unqueued     float32       // bytes acknowledged in a row without queueing
 	savedWindow  float32       // from before a receiver's penalty; 0 if none
 	fast         bool
+	overflowed   bool // the flight from before quick adapt has lost packets
 	trimmed      bool // since quick adapt last fired
 }
 
@@ -149,6 +150,7 @@ func (c *Context) adaptQuickly(now packet.Time, marked bool, delay time.Duration
 		if q.epochEnd != 0 && overloaded && float64(q.achieved) < c.maxWindow/quickGate {
 			c.setWindow(min(float64(q.achieved), c.window))
 			q.toIgnore, c.nscc.trimmed, handled = float32(c.inFlight), false, true
+			c.nscc.decreasedAt, c.nscc.overflowed = now, false
 		}
 		epoch := c.rtt.base + c.m.opts.TargetDelay
 		if c.m.host {
@@ -172,4 +174,25 @@ func (c *Context) onTrim(now packet.Time, n *Nack) {
 	if !c.adaptQuickly(now, true, 0) {
 		c.setWindow(c.window - float64(n.Bytes))
 	}
+}
+
+// fabricOnLoss spares the window if the packet was lost in the queue that the
+// last decrease answered.
+func (c *Context) fabricOnLoss(l *Loss) {
+	if l.SentAt >= c.nscc.decreasedAt {
+		c.setWindow(c.window - float64(l.Bytes))
+	} else if !l.Timeout {
+		c.nscc.overflowed = true
+	}
+}
+
+// writtenOff returns the bytes in flight that the window need not cover. By the
+// time that a loss shows in the flight which made quick adapt fire, the queue
+// has drained, and the rest of that flight is lost too. Waiting for each packet
+// to be declared so would leave the link idle.
+func (c *Context) writtenOff() int {
+	if !c.nscc.overflowed {
+		return 0
+	}
+	return min(int(max(c.quick.toIgnore, 0)), c.inFlight)
 }

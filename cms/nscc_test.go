@@ -187,3 +187,16 @@ func BenchmarkPacket(b *testing.B) {
 		})
 	}
 }
+
+func TestLossShrinksTheWindowOncePerQueue(t *testing.T) {
+	_, c := newContext(Options{})
+	c.OnSend(0, 50*mtu)
+	c.OnLoss(at(us), Loss{Bytes: mtu})
+	assert.Equal(t, 225000-mtu, c.Window())
+	c.OnAck(at(20*us), Ack{Bytes: mtu, RTT: 20 * us, Marked: true})
+	c.OnAck(at(90*us), Ack{Bytes: 3 * mtu, RTT: 90 * us, Marked: true})
+	assert.Equal(t, 3*mtu, c.Window(), "quick adapt")
+	assert.Zero(t, c.Room())
+	c.OnLoss(at(130*us), Loss{Bytes: mtu})
+	assert.Equal(t, 3*mtu, c.Room(), "the old flight neither cuts nor blocks the window")
+}

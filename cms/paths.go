@@ -1,6 +1,7 @@
 package cms
 
 import (
+	"math/bits"
 	"time"
 
 	"github.com/uet-go/uet/internal/packet"
@@ -120,6 +121,20 @@ func (p *pathSet) pickREPS(m *Manager, now packet.Time) path {
 		return p.recall(uint8(p.step) % min(p.good.known, repsMemory))
 	}
 	return m.randomPath()
+}
+
+// recycle takes as good every path that an acknowledgement covers, and not only
+// the one that it echoes. A receiver reports a mark at once, so the packets that
+// it let wait had none. With one in four recycled, the other three quarters of
+// the load would keep landing on paths at random.
+func (p *pathSet) recycle(m *Manager, echoed path, marked bool) {
+	good := p.steering.earners | 1<<echoed
+	if p.steering.earners = 0; marked {
+		good &^= 1 << echoed
+	}
+	for ; good != 0; good &= good - 1 {
+		p.onGood(m, path(bits.TrailingZeros64(good)))
+	}
 }
 
 func (p *pathSet) onGood(m *Manager, good path) {

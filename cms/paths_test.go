@@ -76,3 +76,13 @@ func TestOrderedContextMovesOnlyWhenSafeOrStuck(t *testing.T) {
 	c.OnLoss(3, Loss{Bytes: mtu, Entropy: second, Timeout: true})
 	assert.Equal(t, third, c.PickEntropy(3), "one move per dead path")
 }
+
+func TestMixedReusesEveryUnmarkedValueOfAnAck(t *testing.T) {
+	_, c := newContext(Options{})
+	for _, entropy := range []packet.Entropy{40, 7, 21} {
+		c.OnDelivered(0, entropy, baseRTT)
+	}
+	c.OnAck(0, Ack{Entropy: 21, Marked: true})
+	assert.Equal(t, map[packet.Entropy]int{7: 1, 40: 1}, picks(c, 0, 2))
+	assert.Zero(t, c.paths.good.fresh)
+}

@@ -27,7 +27,9 @@ func (c *Context) Timing() Timing {
 	t := Timing{RTT: c.rtt.smoothed, Timeout: max(c.m.timeout, c.rtt.peak*3/2)}
 	// Where switches trim, congestion loses nothing silently.
 	if !c.m.opts.Trimming {
-		t.Probe = max(c.rtt.base+c.m.opts.TargetDelay, c.rtt.smoothed*3/2)
+		// The youngest packet has been ageing while older ones were answered.
+		age := max(c.rtt.sampledAt.Sub(c.rtt.sentAt), 0)
+		t.Probe = max(c.rtt.base+c.m.opts.TargetDelay, c.rtt.smoothed*3/2-age)
 		t.Reorder = c.rtt.peak*5/4 + c.rtt.base
 	}
 	return t
@@ -37,6 +39,7 @@ type rttEstimate struct {
 	base      time.Duration // with empty queues
 	smoothed  time.Duration
 	peak      time.Duration // of the slowest path, sinking towards smoothed
+	sentAt    packet.Time   // the latest packet
 	sampledAt packet.Time
 	decayAt   packet.Time
 }
