@@ -126,8 +126,7 @@ func (e *exam) checkXDP() {
 		e.Addf(finding.OK, "xdp", "the %s driver of %s has zero-copy AF_XDP", d.Driver, d.Name)
 	}
 	if decision, err := link.Decide(link.FromConfig(&e.config, nil)); err == nil {
-		reason, _, _ := strings.Cut(decision.Reason, "; ")
-		e.Addf(finding.OK, "link", "%s, because %s", decision.Kind, reason)
+		e.Addf(finding.OK, "link", "%s, because %s", decision.Kind, decision.Reason)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/uet-go/uet/afxdp"
 	"github.com/uet-go/uet/internal/counter"
@@ -105,12 +106,23 @@ func Decide(o Options) (d Decision, err error) {
 		return d, err
 	}
 	switch copies := d.Device.Copies(); {
-	case err != nil:
-		d.Kind, d.Reason = UDP, err.Error()
-	case copies != "":
+	case d.Device.Ethernet && copies != "":
 		d.Kind, d.Reason = UDP, copies+", so sockets with GSO move more data"
+		if err != nil {
+			d.Reason += ", and " + problem(err)
+		}
+	case err != nil && d.Device.ZeroCopy:
+		d.Kind, d.Reason = UDP, err.Error()
+	case err != nil:
+		d.Kind, d.Reason = UDP, problem(err)
 	default:
 		d.Kind, d.Reason = XDP, fmt.Sprintf("the %s driver of %s has zero-copy AF_XDP", d.Device.Driver, d.Device.Name)
 	}
 	return d, nil
+}
+
+// problem leaves out an error's remedy, where that would not change the choice.
+func problem(err error) string {
+	text, _, _ := strings.Cut(err.Error(), "; ")
+	return text
 }

@@ -125,12 +125,12 @@ func TestManyUnprivilegedProcessesShareAnAddress(t *testing.T) {
 func TestWhatXDPLacksIsNamed(t *testing.T) {
 	h := labtest.New(t, lab.Config{}).Hosts[0]
 	for want, without := range map[string][]string{
-		"needs CAP_NET_RAW;":    {"net_raw"},
-		"needs CAP_NET_ADMIN;":  {"net_admin"},
-		"needs CAP_BPF;":        {"bpf", "sys_admin"},
+		"needs CAP_NET_RAW":     {"net_raw"},
+		"needs CAP_NET_ADMIN":   {"net_admin"},
+		"needs CAP_BPF":         {"bpf", "sys_admin"},
 		"memlock allows 64 KiB": {"ipc_lock"},
 	} {
-		require.Regexp(t, "^error: .*"+want, start(t, h, XDP, "--memlock=65536", without...).line(t))
+		require.Regexp(t, "^error: .*"+want+"; ", start(t, h, XDP, "--memlock=65536", without...).line(t))
 		require.Regexp(t, " udp because .*"+want, start(t, h, Auto, "--memlock=65536", without...).line(t))
 	}
 }

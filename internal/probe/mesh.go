@@ -51,7 +51,7 @@ func Mesh(ctx context.Context, c config.Config, hosts []Host, o Options) (Matrix
 	if err != nil {
 		return Matrix{}, err
 	}
-	defer s.close() //nolint:errcheck // Nothing is left to send.
+	defer s.close()
 	m := mesher{station: s, Matrix: Matrix{Hosts: hosts}, options: o, via: map[int]packet.Entropy{}}
 	for range hosts {
 		m.Pairs = append(m.Pairs, make([]*Pair, len(hosts)))
