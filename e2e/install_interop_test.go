@@ -74,6 +74,8 @@ for dir in usr etc var; do
 done
 dpkg --install "$WORK"/clone/build/uet_*.deb
 test "$(command -v uetctl)" = /usr/bin/uetctl
+dpkg-query -W -f '${Version}' uet | grep -q '^[0-9]*\.'
+test -e /usr/share/uet/99-uet.conf
 grep -q uetperf /usr/share/bash-completion/completions/uetperf
 `+useInstalled+`
 dpkg --purge uet
@@ -84,7 +86,7 @@ test ! -e /usr/bin/uetctl
 func TestInstallWithGo(t *testing.T) {
 	withClone(t, `
 cd "$WORK/clone"
-GOBIN="$WORK/bin" CGO_ENABLED=0 go install -trimpath ./cmd/...
+GOBIN="$WORK/bin" CGO_ENABLED=0 go install -trimpath -buildvcs=true ./cmd/...
 for command in uetctl uetperf uetsim; do "$WORK/bin/$command" --version | grep -q ' v[0-9]'; done
 `+importFromAnotherModule)
 }
