@@ -36,6 +36,7 @@ var hostLog C.core_logger
 
 //export uet_core_start
 func uet_core_start(log C.core_logger) C.int {
+	reserveStack(false)
 	hostLog = log
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(min(max(runtime.GOMAXPROCS(0), minProcs), maxProcs))

@@ -24,6 +24,9 @@ const (
 	in6FEPPort, in6IP         = 6, 8 // the low half of sin6_flowinfo, and sin6_addr
 )
 
+// This fails to compile if an address outgrows a name.
+const _ = uint(len(name{}) - nativeBytes - uet.AddressLen)
+
 func nameAt(n *C.union_core_name) *name { return (*name)(unsafe.Pointer(n)) }
 
 // A service numbers an endpoint within its FEP, as a port does a socket. The

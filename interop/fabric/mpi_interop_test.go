@@ -57,10 +57,10 @@ func TestHPCChallengeAcrossALossyFabric(t *testing.T) {
 	assert.Greater(t, stats.Lost, uint64(100))
 }
 
-// The MPIs of conda-forge, with the options and variables of docs/mpi.md.
+// The MPIs of conda-forge.
 var newerMPIs = []struct{ name, options, variables string }{
-	{"openmpi", openMPIInALab + " --mca pml cm --mca mtl ofi --mca btl self,ofi --mca osc rdma", ""},
-	{"mpich", "", "MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1"},
+	{"openmpi", openMPIInALab + openMPI5Options, ""},
+	{"mpich", "", mpichVariables},
 }
 
 func forEachNewerMPI(t *testing.T, test func(t *testing.T, name string, mpiexec func(arguments ...string) job)) {

@@ -18,14 +18,27 @@ import (
 	"github.com/uet-go/uet/internal/testenv"
 )
 
-// The options of docs/mpi.md, which leave Open MPI no other way than libfabric.
+// These leave each MPI no other way than libfabric.
 const (
-	openMPI4Options = "--mca pml cm --mca mtl ofi --mca btl self --mca osc pt2pt"
-	openMPIInALab   = "--allow-run-as-root --oversubscribe --bind-to none"
+	exported        = "-x FI_PROVIDER -x FI_PROVIDER_PATH "
+	openMPI4Options = exported + "--mca pml cm --mca mtl ofi --mca btl self --mca osc pt2pt"
+	openMPI5Options = exported + "--mca pml cm --mca mtl ofi --mca btl self,ofi --mca osc rdma"
+	mpichVariables  = "MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1"
 )
 
+const openMPIInALab = "--allow-run-as-root --oversubscribe --bind-to none "
+
+func TestTheManualHasTheLaunchesThatAreTested(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/mpi.md")
+	require.NoError(t, err)
+	unwrapped := strings.ReplaceAll(string(manual), "\\\n  ", "")
+	for _, launch := range []string{openMPI4Options + " ./app", openMPI5Options + " ./app", mpichVariables + " mpiexec"} {
+		assert.Contains(t, unwrapped, launch)
+	}
+}
+
 func openMPI4(t *testing.T, host *lab.Host, env []string, arguments ...string) job {
-	argv := slices.Concat([]string{testenv.Program(t, "mpirun.openmpi")}, words(openMPIInALab), words(openMPI4Options), arguments)
+	argv := slices.Concat([]string{testenv.Program(t, "mpirun.openmpi")}, words(openMPIInALab+openMPI4Options), arguments)
 	return job{host: host, dir: t.TempDir(), env: slices.Concat(env, logged), argv: argv}
 }
 
@@ -50,7 +63,8 @@ func TestOpenMPI(t *testing.T) {
 		checkCases(t, openMPI4(t, host, slices.Concat(env, guideVariables, []string{sampleConfig(t)}), "-n", "2", cases))
 	})
 	t.Run("there is no fallback", func(t *testing.T) {
-		openMPI4(t, host, append(env, "FI_PROVIDER_PATH="+t.TempDir()), "-n", "2", cases).mustFail(t)
+		out := openMPI4(t, host, append(env, "FI_PROVIDER_PATH="+t.TempDir()), "-n", "2", cases).mustFail(t)
+		assert.Contains(t, out, "No components were able to be opened in the pml framework")
 	})
 	t.Run("ranks of different jobs reject each other", func(t *testing.T) {
 		out := openMPI4(t, host, env, words("-n 1 env FI_UET_JOB_ID=7 "+cases+" : -n 1 env FI_UET_JOB_ID=8 "+cases)...).mustFail(t)
@@ -65,8 +79,11 @@ func TestOpenMPI(t *testing.T) {
 
 func TestEightPrivilegedRanksShareAnInterface(t *testing.T) {
 	program := compile(t, "mpi_ring", "mpicc.openmpi", "testdata/mpi_ring.c")
-	out := acrossHosts(t, labtest.New(t, lab.Config{}), providerEnv(t), []int{8, 1}, program).mustSucceed(t)
-	assert.Len(t, regexp.MustCompile(` link=\w+ .*reason=`).FindAllString(out, -1), 9)
+	// On veth no rank would choose AF_XDP by itself, as the first does on a zero-copy NIC.
+	const firstTakesXDP = `[ $OMPI_COMM_WORLD_RANK != 0 ] || export FI_UET_LINK=xdp; exec "$0"`
+	out := acrossHosts(t, labtest.New(t, lab.Config{}), providerEnv(t), []int{8, 1}, "sh", "-c", firstTakesXDP, program).mustSucceed(t)
+	assert.Len(t, regexp.MustCompile(` link=xdp .*reason=`).FindAllString(out, -1), 1)
+	assert.Len(t, regexp.MustCompile(` link=udp .*reason=`).FindAllString(out, -1), 8)
 }
 
 // acrossHosts runs so many Open MPI ranks on each of two hosts. In place of

@@ -2,6 +2,7 @@ package fabric_test
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,7 +29,8 @@ func runScenarios(t *testing.T, program string, env []string) {
 	require.NotEmpty(t, names)
 	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
-			out := job{env: append(append(env, onLoopback()), logged...), argv: []string{program, name}}.mustSucceed(t)
+			t.Parallel() // libfabric's start-up mostly sleeps
+			out := job{env: slices.Concat(env, logged, []string{onLoopback()}), argv: []string{program, name}}.mustSucceed(t)
 			assert.NotContains(t, out, "internal error")
 			for _, want := range mustLog[name] {
 				assert.Contains(t, out, want)
