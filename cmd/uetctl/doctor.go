@@ -22,7 +22,7 @@ The exit code is 1 if something would keep an endpoint from opening.`,
 		Args: cobra.NoArgs,
 	}
 	r := newReporter(cmd)
-	withSettings(cmd, func(loaded *config.Loaded, _ []string) error {
+	withSettings(cmd, nil, func(loaded *config.Loaded, _ []string) error {
 		findings := doctor.Examine(cmd.Context(), loaded.Config)
 		return r.conclude(cmd, map[string]finding.List{"findings": findings}, findings, nil)
 	})

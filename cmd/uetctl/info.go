@@ -25,7 +25,7 @@ and the file, variable or flag that it came from.`,
 		Args: cobra.NoArgs,
 	}
 	r := newReporter(cmd)
-	withSettings(cmd, func(loaded *config.Loaded, _ []string) error {
+	withSettings(cmd, nil, func(loaded *config.Loaded, _ []string) error {
 		info, err := doctor.Describe(loaded)
 		if err != nil {
 			return err

@@ -30,7 +30,7 @@ input. The exit code is 1 if a host or an entropy value does not answer.`,
 	}
 	r := newReporter(cmd)
 	options := probeFlags(cmd, "tries before an entropy value counts as dead")
-	withSettings(cmd, func(loaded *config.Loaded, args []string) error {
+	withSettings(cmd, probeSettings, func(loaded *config.Loaded, args []string) error {
 		hosts, err := readHostFile(cmd, args[0], loaded.Config.Bind)
 		if err = errors.Join(err, checkProbeOptions(options)); err != nil {
 			return troubleError{err}

@@ -32,7 +32,7 @@ The exit code is 1 if there is a fault. Loss and delay are only warnings.`,
 	r := newReporter(cmd)
 	each := cmd.Flags().Bool("each", false, "print a line for each entropy value")
 	options := probeFlags(cmd, "probes on each entropy value")
-	withSettings(cmd, func(loaded *config.Loaded, args []string) error {
+	withSettings(cmd, append([]string{"mtu"}, probeSettings...), func(loaded *config.Loaded, args []string) error {
 		to, err := resolveTarget(cmd, args[0], loaded.Config.Bind)
 		if err = errors.Join(err, checkProbeOptions(options)); err != nil {
 			return troubleError{err}

@@ -41,11 +41,22 @@ func (r *reporter) conclude(cmd *cobra.Command, report any, findings finding.Lis
 	return nil
 }
 
-// withSettings gives a command a flag for every setting, and has it run with
-// the configuration that results.
-func withSettings(cmd *cobra.Command, run func(*config.Loaded, []string) error) {
+// probeSettings are those that bear on probes.
+var probeSettings = []string{
+	"config", "link", "bind", "iface", "udp-port", "private-port", "home-port", "private-blocks", "ip-protocol", "crc", "key-file",
+	"enable-trimming", "dscp-data", "dscp-trimmable", "dscp-trimmed", "dscp-trimmed-last-hop",
+}
+
+// withSettings gives a command flags for the named settings, or with nil for
+// all, and has it run with the configuration that results.
+func withSettings(cmd *cobra.Command, names []string, run func(*config.Loaded, []string) error) {
 	settings := cli.NewSettings()
-	cmd.Flags().AddFlagSet(settings.Flags)
+	if names == nil {
+		cmd.Flags().AddFlagSet(settings.Flags)
+	}
+	for _, name := range names {
+		cmd.Flags().AddFlag(settings.Flags.Lookup(name))
+	}
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		loaded, err := settings.Load()
 		if err != nil {

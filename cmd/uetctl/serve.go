@@ -27,7 +27,7 @@ can ask.`,
 		Args: cobra.NoArgs,
 	}
 	r := newReporter(cmd)
-	withSettings(cmd, func(loaded *config.Loaded, _ []string) error {
+	withSettings(cmd, probeSettings, func(loaded *config.Loaded, _ []string) error {
 		server, err := probe.Listen(loaded.Config)
 		if err != nil {
 			return err

@@ -3,7 +3,6 @@ package probe
 import (
 	"cmp"
 	"context"
-	"math"
 	"net/netip"
 	"slices"
 	"time"
@@ -142,8 +141,8 @@ func (p *pinger) blackHole(from, to netip.AddrPort, values []int) {
 		claim.Base = claim.Home
 	}
 	example := claim.Outgoing(&packet.Route{To: packet.FEPFrom(to), Entropy: packet.Entropy(values[0])})
-	f := p.Findings.Addf(finding.Fault, "paths", "a black hole from %v to %v: %d of %d entropy values, about 1 path in %.0f, deliver nothing: %v",
-		from.Addr(), to.Addr(), len(values), ports.BlockSize, math.Round(ports.BlockSize/float64(len(values))), values)
+	f := p.Findings.Addf(finding.Fault, "paths", "a black hole from %v to %v: %d of %d entropy values deliver nothing: %v",
+		from.Addr(), to.Addr(), len(values), ports.BlockSize, values)
 	if !p.info.RawIP {
 		f.Remedyf("find the hop from %v with: traceroute -U --sport=%d -p %d %v", from.Addr(), example.Source, example.Destination, to.Addr())
 	}
