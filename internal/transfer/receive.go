@@ -17,34 +17,16 @@ func Receive(ctx context.Context, s *session.Session, w io.Writer, progress Prog
 	if err != nil {
 		return Summary{}, err
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-
 	lengths := make(chan int, ringChunks)
-	sum := make(chan []byte, 1)
-	go func() {
-		if digest, err := e.storeChunks(w, lengths); err != nil {
-			cancel(err)
-		} else {
-			sum <- digest
-		}
-	}()
-	bytes, err := e.collectChunks(ctx, lengths)
-	close(lengths)
-	if err != nil {
-		return Summary{}, err
-	}
-	select {
-	case digest := <-sum:
-		return e.compare(ctx, bytes, digest)
-	case <-ctx.Done():
-		return Summary{}, context.Cause(ctx)
-	}
+	return e.run(ctx,
+		func(context.Context) ([]byte, error) { return e.storeChunks(w, lengths) },
+		func(ctx context.Context) (int64, error) { return e.collectChunks(ctx, lengths) })
 }
 
 // collectChunks passes on the length of each chunk, in order, once it has
 // landed. It returns their sum.
 func (e *end) collectChunks(ctx context.Context, lengths chan<- int) (bytes int64, err error) {
+	defer close(lengths)
 	var slots [ringChunks]struct {
 		length int
 		landed bool

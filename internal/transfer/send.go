@@ -17,31 +17,13 @@ func Send(ctx context.Context, s *session.Session, r io.Reader, size int64, prog
 	if err != nil {
 		return Summary{}, err
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-
 	room := make(chan struct{}, ringChunks)
 	for range ringChunks {
 		room <- struct{}{}
 	}
-	sum := make(chan []byte, 1)
-	go func() {
-		if digest, err := e.readChunks(ctx, r, room); err != nil {
-			cancel(err)
-		} else {
-			sum <- digest
-		}
-	}()
-	bytes, err := e.collectCredits(ctx, size, room)
-	if err != nil {
-		return Summary{}, err
-	}
-	select {
-	case digest := <-sum:
-		return e.compare(ctx, bytes, digest)
-	case <-ctx.Done():
-		return Summary{}, context.Cause(ctx)
-	}
+	return e.run(ctx,
+		func(ctx context.Context) ([]byte, error) { return e.readChunks(ctx, r, room) },
+		func(ctx context.Context) (int64, error) { return e.collectCredits(ctx, size, room) })
 }
 
 // readChunks fills and sends a slot whenever there is room, and returns the hash.

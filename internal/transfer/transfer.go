@@ -95,6 +95,31 @@ func (e *end) write(chunk, offset uint64, data []byte) error {
 	return err
 }
 
+// run drives the network while another goroutine works on the file and returns
+// its hash. A failure does not wait for that one, which a pipe may block for ever.
+func (e *end) run(ctx context.Context, file func(context.Context) ([]byte, error), network func(context.Context) (int64, error)) (Summary, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	hashed := make(chan []byte, 1)
+	go func() {
+		if sum, err := file(ctx); err != nil {
+			cancel(err)
+		} else {
+			hashed <- sum
+		}
+	}()
+	bytes, err := network(ctx)
+	if err != nil {
+		return Summary{}, err
+	}
+	select {
+	case sum := <-hashed:
+		return e.compare(ctx, bytes, sum)
+	case <-ctx.Done():
+		return Summary{}, context.Cause(ctx)
+	}
+}
+
 // compare swaps summaries with the other end, and fails unless they hashed the
 // same bytes.
 func (e *end) compare(ctx context.Context, bytes int64, sum []byte) (Summary, error) {
