@@ -94,8 +94,15 @@ func newCompareCommand() *cobra.Command {
 	variants := cmd.Flags().StringSlice("variants", []string{"nscc", "rccc", "both", "single-path", "roce"},
 		"The `list` of variants, each of words joined by +: "+scenario.VariantWords()+". Several files are compared as they are, unless this is given.")
 	cmd.RunE = func(cmd *cobra.Command, files []string) error {
+		given := cmd.Flags().Changed
+		if given("protocol") {
+			return errors.New("choose the protocols to compare with --variants")
+		}
+		if !given("variants") && (given("cc") || given("paths")) {
+			*variants = scenario.Protocols // the usual ones would override the flag
+		}
 		scenarios, err := edits.load(files)
-		if err == nil && (len(files) < 2 || cmd.Flags().Changed("variants")) {
+		if err == nil && (len(files) < 2 || given("variants")) {
 			scenarios, err = scenario.Vary(scenarios, *variants)
 		}
 		if err != nil {

@@ -29,7 +29,7 @@ func TestJSONKeys(t *testing.T) {
 	require.Zero(t, code, errs)
 	var result map[string]json.RawMessage
 	require.NoError(t, json.Unmarshal([]byte(out), &result))
-	for _, key := range strings.Fields(`name protocol cc paths seed hosts flows completed fct_us finish_us ideal_us
+	for key := range strings.FieldsSeq(`name protocol cc paths seed hosts flows completed fct_us finish_us ideal_us
 		packets trims drops retransmissions timeouts ecn_marks pfc_pauses`) {
 		assert.Contains(t, result, key)
 	}
@@ -109,6 +109,7 @@ func TestExitCodes(t *testing.T) {
 		base + "--protocol roce --cc rccc":                       {exitTrouble, "apply to UET"},
 		base + "--traffic flows.csv":                             {exitTrouble, "not both"},
 		base + "--fat-tree 32 --bytes 4e9":                       {exitTrouble, "--bytes"},
+		"compare --protocol roce":                                {exitTrouble, "--variants"},
 		"run missing.json":                                       {exitTrouble, "missing.json"},
 		"compare --variants warp --hosts 2":                      {exitTrouble, `"warp" is not one of`},
 		"run --fat-tree 32 --workload incast --bytes 4000000000": {exitTrouble, "packets exceed the limit"},

@@ -36,7 +36,8 @@ func TestEventsLeaveInOrder(t *testing.T) {
 				due := q.take(q.next())
 				require.NotEmpty(t, due)
 				for _, e := range due {
-					require.Equal(t, model[0], pending{q.now, e.id})
+					require.Equal(t, model[0].at, q.now)
+					require.Equal(t, model[0].id, e.id)
 					model = model[1:]
 				}
 				q.recycle(due)

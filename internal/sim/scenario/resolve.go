@@ -16,7 +16,7 @@ type checker []error
 func (c *checker) failf(format string, args ...any) { *c = append(*c, fmt.Errorf(format, args...)) }
 
 func within[T int | int64 | float64](c *checker, field string, value, low, high T) {
-	if !(value >= low && value <= high) { // so written to refuse NaN
+	if value < low || value > high || math.IsNaN(float64(value)) {
 		plain := func(v T) string { return strconv.FormatFloat(float64(v), 'f', -1, 64) }
 		c.failf("%s: %v is not between %s and %s", field, value, plain(low), plain(high))
 	}
@@ -88,7 +88,7 @@ func (t *Topology) resolve(c *checker) {
 		c.failf("topology.spine_path_delays_us: %d delays for %d spines", len(t.SpineMicros), t.Spines)
 	}
 	for i, delay := range t.SpineMicros {
-		within(c, fmt.Sprintf("topology.spine_path_delays_us[%d]", i), delay, 0, maxDelayMicros)
+		within(c, fmt.Sprintf("topology.spine_path_delays_us[%d]", i), delay, 0.001, maxDelayMicros)
 	}
 }
 

@@ -16,7 +16,8 @@ import (
 var (
 	matrixLine = regexp.MustCompile(`(?im)^\s*(nodes[ \t]+\d+\s*$|\d+[ \t]*->)`)
 	// csvStart finds the header or the first flow, and so the separator.
-	csvStart = regexp.MustCompile(`(?im)^[ "]*(?:src|dst|bytes|start.us|\d+)[ "]*([,;\t|]).*[,;\t|]`)
+	csvStart   = regexp.MustCompile(`(?im)^(?:.*?\b(?:src|dst)|[ "]*\d+)[ "]*([,;\t|]).*\w`)
+	brokenFlow = regexp.MustCompile(`(?m)^[^\w#]*\d+\W+\d`)
 	// grouped is a whole number that some would read with a decimal point.
 	grouped = regexp.MustCompile(`^[1-9]\d{0,2}\.\d{3}$`)
 )
@@ -50,6 +51,7 @@ const (
 	dstColumn
 	bytesColumn
 	startColumn
+	otherColumn
 )
 
 var columnNames = []string{"src", "dst", "bytes", "start_us"}
@@ -60,8 +62,7 @@ func (t *Traffic) readCSV(text []byte, hosts int) error {
 		return errors.New("line 1: found neither columns src,dst,bytes,start_us nor a connection matrix")
 	}
 	// Anything above is a title, unless it is a flow gone wrong.
-	title := text[:start[0]]
-	if at := regexp.MustCompile(`(?m)^\W*\d+\W+\d`).FindIndex(title); at != nil && isDigit(text[start[2]-1]) {
+	if at := brokenFlow.FindIndex(text[:start[0]]); at != nil && isDigit(text[start[2]-1]) {
 		start[0] = at[0]
 	}
 	skipped := bytes.Count(text[:start[0]], []byte("\n"))
@@ -96,15 +97,22 @@ func (t *Traffic) readCSV(text []byte, hosts int) error {
 
 func isDigit(b byte) bool { return b >= '0' && b <= '9' }
 
-// columnsOf says what each column of a header holds.
+// columnsOf says what each column of a header holds. Others than ours are left
+// alone only if none of them can be one of ours misspelt.
 func columnsOf(header []string) ([]int, error) {
 	var columns []int
+	var others []string
 	for _, name := range header {
 		column := slices.Index(columnNames, strings.ReplaceAll(name, " ", "_"))
-		if column < 0 || slices.Contains(columns, column) {
-			return nil, fmt.Errorf("column %q is unknown or repeated; the columns are %s", name, strings.Join(columnNames, ", "))
+		if column < 0 {
+			column, others = otherColumn, append(others, name)
+		} else if slices.Contains(columns, column) {
+			return nil, fmt.Errorf("column %q is repeated", name)
 		}
 		columns = append(columns, column)
+	}
+	if len(others) > 0 && len(columns)-len(others) < len(columnNames) {
+		return nil, fmt.Errorf("column %.40q is not one of %s", others[0], strings.Join(columnNames, ", "))
 	}
 	return columns, nil
 }
@@ -113,7 +121,7 @@ func (t *Traffic) addRecord(record []string, columns []int, hosts int) error {
 	if len(record) > len(columns) {
 		return fmt.Errorf("%d values for %d columns", len(record), len(columns))
 	}
-	var cells [startColumn + 1]string
+	var cells [otherColumn + 1]string
 	for i, cell := range record {
 		cells[columns[i]] = cell
 	}
