@@ -48,15 +48,16 @@ func (p *pathSet) onDelivered(m *Manager, used path, elapsed time.Duration) {
 	// the best one's in a few round trips, without emptying it.
 	excess := elapsed - s.bestDelay - m.opts.Jitter/2
 	slow := excess > 0 && m.random.Int64N(int64(2*elapsed)) < int64(excess)
-	if p.selector == Mixed {
+	switch {
+	case p.selector == Mixed:
 		p.penalty[used] = 0 // whatever it lost, it is not dead
 		if slow {
 			used = s.best
 		}
 		s.earners |= 1 << used
-	} else if slow {
+	case slow:
 		p.onCongestion(used, trimPenalty)
-	} else {
+	default:
 		p.penalty[used] = 0
 		p.onGood(m, used)
 	}
