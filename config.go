@@ -72,6 +72,12 @@ const (
 	PathOblivious = config.PathOblivious // walk all paths, ignoring feedback
 )
 
+// An ECNAction is a sender's response to a congestion mark.
+type ECNAction = config.ECNAction
+
+// ECNReduceWindowSmooth shrinks the window in proportion to the excess delay.
+const ECNReduceWindowSmooth = config.ECNReduceWindowSmooth
+
 // Codepoints are the DSCP values of each role of packet.
 type Codepoints = config.Codepoints
 

@@ -82,6 +82,18 @@ func (c *Context) PickEntropy(now packet.Time) packet.Entropy {
 	}
 }
 
+// Adopt offers a path that the peer has just used. If the context has nothing in
+// flight and is free to take it, it does, and returns the value to go by.
+func (c *Context) Adopt(echoed packet.Entropy) (packet.Entropy, bool) {
+	p, offered := &c.paths, c.m.pathOf(echoed)
+	free := c.m.opts.Selector != SinglePath && c.m.opts.Paths == maxPaths
+	if !free || c.inFlight > 0 || p.recovering || p.penalty[offered] > 0 {
+		return 0, false
+	}
+	p.pinned, p.steering.paying = offered, false
+	return packet.Entropy(offered), true
+}
+
 // walk visits every path once per lap, in an order that changes each lap.
 func (p *pathSet) walk(m *Manager) path {
 	next := p.step ^ p.mask

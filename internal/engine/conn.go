@@ -24,6 +24,7 @@ type conn struct {
 	blocked   bool             // it is the governor that it waits for
 	sentAt    packet.Time
 	timer     timer.Timer[conn]
+	idleTimer timer.Timer[conn]
 	channel   ses.Channel
 	pdc       pds.PDC
 	account   *cms.Account // of the credit that we grant on it
@@ -32,7 +33,7 @@ type conn struct {
 
 func (e *Engine) newConn(peer packet.FEP) *conn {
 	c := &conn{flow: ses.Flow{Peer: peer}}
-	c.routed.Owner, c.waiting.Owner, c.timer.Owner, c.sibling.Owner = c, c, c, c
+	c.routed.Owner, c.waiting.Owner, c.timer.Owner, c.idleTimer.Owner, c.sibling.Owner = c, c, c, c, c
 	owner := uint32(len(e.conns))
 	if n := len(e.vacant); n > 0 {
 		owner, e.vacant = e.vacant[n-1], e.vacant[:n-1]
@@ -141,7 +142,12 @@ func (e *Engine) review(now packet.Time, c *conn) {
 		e.unblock(g)
 		at = e.governorDeadline(now, c)
 	}
-	e.timers.NoLaterThan(&c.timer, min(at, c.pdc.Deadline()))
+	if at = min(at, c.pdc.Deadline()); busy {
+		e.timers.NoLaterThan(&c.timer, at)
+	} else {
+		e.timers.Stop(&c.timer)
+		e.idleTimers.NoLaterThan(&c.idleTimer, at)
+	}
 }
 
 func (e *Engine) expire(now packet.Time, c *conn) {
@@ -167,6 +173,7 @@ func (e *Engine) remove(now packet.Time, c *conn, why pds.End) {
 	leave(&e.byPeer, c.flow.Peer.Hash(), &c.sibling)
 	e.unqueue(c)
 	e.timers.Stop(&c.timer)
+	e.idleTimers.Stop(&c.idleTimer)
 	e.ungovern(c)
 	if c.account != nil {
 		e.cms.Remove(c.account)

@@ -80,6 +80,7 @@ type Framer struct {
 
 	// These pass through interfaces, and would escape from a stack.
 	frames       packet.Frames
+	pieces       [][]byte
 	in           packet.In
 	sendEnvelope envelope
 	recvEnvelope envelope

@@ -24,16 +24,59 @@ func (f *Framer) Send(link packet.Link, b *packet.Batch) {
 		for len(packets) > 0 && link.Reserve(&f.frames, &run.Route, tos, packets[0].Len()+f.overhead, len(packets)) {
 			reserved := packets[:f.frames.Count]
 			packets = packets[len(reserved):]
-			f.write(&run.To, reserved)
-			if f.tap != nil {
-				f.tapSent(&run.To, tos, reserved)
-			}
 			last := reserved[len(reserved)-1].Len()
-			link.Commit(last + f.overhead)
+			if run.Size < gatherFrom || !f.gather(link, &run.To, reserved) {
+				f.write(&run.To, reserved)
+				if f.tap != nil {
+					f.tapSent(&run.To, tos, reserved)
+				}
+				link.Commit(last + f.overhead)
+			}
 			f.counters[counter.TxPackets] += uint64(len(reserved))
 			f.counters[counter.TxBytes] += uint64((len(reserved)-1)*run.Size + last)
 		}
 	}
+}
+
+// gatherFrom is the packet size from which two more pieces cost the kernel less
+// than a copy costs us.
+const gatherFrom = 4096
+
+// gather sends packets without copying their payloads, if the link can. Only
+// the trailer and headers between two payloads are written to its frames.
+func (f *Framer) gather(link packet.Link, to *packet.FEP, packets []packet.Out) bool {
+	gatherer, ok := link.(packet.Gatherer)
+	if !ok || f.domain != nil || f.tap != nil {
+		return false
+	}
+	var size int
+	var start uint32
+	pieces, between := f.pieces[:0], f.frames.Bytes[:0]
+	for i := range packets {
+		p := &packets[i]
+		if between = append(between, p.Headers()...); len(p.Payload) > 0 {
+			pieces, between = append(pieces, between, p.Payload), between[len(between):]
+		}
+		if !f.crc {
+			continue
+		}
+		if p.Len() != size {
+			size, start = p.Len(), f.envelopeCRC(to, p)
+		}
+		between = binary.BigEndian.AppendUint32(between, crc32c.Update(crc32c.Update(start, p.Headers()), p.Payload))
+	}
+	if len(between) > 0 {
+		pieces = append(pieces, between)
+	}
+	ok = gatherer.CommitPieces(pieces)
+	clear(pieces)
+	f.pieces = pieces
+	return ok
+}
+
+// envelopeCRC returns the CRC of what precedes p on the wire.
+func (f *Framer) envelopeCRC(to *packet.FEP, p *packet.Out) uint32 {
+	return crc32c.Update(0, f.fill(&f.sendEnvelope, &f.local, to, f.frames.Ports, p.Len()+wire.CRCLen))
 }
 
 func (f *Framer) write(to *packet.FEP, packets []packet.Out) {
@@ -57,8 +100,7 @@ func (f *Framer) writeWithCRC(to *packet.FEP, packets []packet.Out) {
 	for i := range packets {
 		p := &packets[i]
 		if p.Len() != size {
-			size = p.Len()
-			start = crc32c.Update(0, f.fill(&f.sendEnvelope, &f.local, to, f.frames.Ports, size+wire.CRCLen))
+			size, start = p.Len(), f.envelopeCRC(to, p)
 		}
 		dst := f.frames.Bytes[i*f.frames.Stride:]
 		binary.BigEndian.PutUint32(dst[size:], crc32c.Copy(start, dst, p.Headers(), p.Payload))

@@ -139,7 +139,33 @@ func (l *Link) Commit(lastSize int) {
 	default:
 		l.sendEach(run)
 	}
-	if s.borrowed {
+	l.finishRun()
+}
+
+// CommitPieces sends the reserved run from pieces, if one call can. Errors are
+// left for Commit to meet again and deal with.
+func (l *Link) CommitPieces(pieces [][]byte) bool {
+	s := &l.tx
+	if s.source == nil || !s.gso || l.info.RawIP || len(pieces) > len(s.iovecs) {
+		return false
+	}
+	for i, piece := range pieces {
+		s.describe(i, piece)
+	}
+	binary.NativeEndian.PutUint16(s.options[0].value[:], uint16(s.size))
+	options, toLength := s.unknown()
+	s.whole.attach(&s.to, toLength, &s.iovecs[0], options)
+	s.whole.SetIovlen(len(pieces))
+	errno := sendmsg(s.source.fd, &s.whole)
+	clear(s.iovecs[:len(pieces)])
+	if errno == 0 {
+		l.finishRun()
+	}
+	return errno == 0
+}
+
+func (l *Link) finishRun() {
+	if s := &l.tx; s.borrowed {
 		s.borrowed = false
 		l.echo.giveBack()
 	} else if s.source != nil && s.source != &s.other {
@@ -164,9 +190,9 @@ func (s *sender) sendWhole(run []byte) syscall.Errno {
 	return errno
 }
 
-// trySend tells the kernel only what the socket does not already know.
-func (s *sender) trySend(run []byte) syscall.Errno {
-	options, toLength := s.options[:], s.toLength
+// unknown returns what the socket does not already know about the run.
+func (s *sender) unknown() (options []intOption, toLength uint32) {
+	options, toLength = s.options[:], s.toLength
 	if s.tos == s.source.tos {
 		options = options[:1]
 	}
@@ -176,6 +202,11 @@ func (s *sender) trySend(run []byte) syscall.Errno {
 	if s.peer == s.source.peer && s.peer.Port != 0 {
 		toLength = 0
 	}
+	return options, toLength
+}
+
+func (s *sender) trySend(run []byte) syscall.Errno {
+	options, toLength := s.unknown()
 	if len(options) == 0 {
 		return sendto(s.source.fd, run, &s.to, toLength)
 	}
