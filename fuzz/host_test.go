@@ -255,7 +255,7 @@ func (p *process) poll() {
 	w := p.host.world
 	var done [1]core.Completion
 	for p.endpoint.Poll(done[:]) > 0 {
-		w.complete(p, &done[0])
+		w.application(p, &done[0])
 	}
 	for i := slices.IndexFunc(p.waiting, (*operation).woken); i >= 0; i = slices.IndexFunc(p.waiting, (*operation).woken) {
 		o := p.waiting[i]
@@ -304,6 +304,9 @@ func (h *host) restart(orderly bool) {
 		}
 	}
 	h.start()
+	for _, f := range w.afterRestart {
+		f(h.process)
+	}
 }
 
 func (h *host) updateKeys() {

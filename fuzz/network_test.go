@@ -56,7 +56,7 @@ type network struct {
 	random  *rand.Rand
 	latency time.Duration
 	perByte time.Duration
-	cut     [maxHosts][maxHosts]int // partitions in force, by source and destination
+	cut     map[[2]*host]int // partitions in force, by source and destination
 	// watch, if set, sees each datagram before any fault, and may change it.
 	watch func(to *host, a *packet.Arrival)
 	spare [][]byte
@@ -77,7 +77,7 @@ func (n *network) send(from *host, to packet.FEP, run *packet.Arrival) {
 			n.watch(target, &a)
 		}
 		from.linkFreeAt = max(from.linkFreeAt, n.world.now).Add(time.Duration(a.Size) * n.perByte)
-		if n.cut[from.index][target.index] > 0 || n.DeadPaths>>(a.Ports.Source%paths)&1 != 0 {
+		if n.cut[[2]*host{from, target}] > 0 || n.DeadPaths>>(a.Ports.Source%paths)&1 != 0 {
 			continue
 		}
 		for more := true; more; more = n.chance(n.Duplicate) {
@@ -132,6 +132,6 @@ func (n *network) recycle(datagram []byte) {
 
 // partition cuts what from sends to to, for a while.
 func (n *network) partition(from, to *host, length time.Duration) {
-	n.cut[from.index][to.index]++
-	n.world.after(length, func() { n.cut[from.index][to.index]-- })
+	n.cut[[2]*host{from, to}]++
+	n.world.after(length, func() { n.cut[[2]*host{from, to}]-- })
 }

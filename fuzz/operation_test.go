@@ -90,6 +90,10 @@ func (w *world) post(o *operation) {
 		}
 		w.after(w.dice.duration(time.Nanosecond, w.span), func() { w.withdraw(o) })
 	}
+	w.enqueue(o)
+}
+
+func (w *world) enqueue(o *operation) {
 	side := &o.from.backlog[0]
 	if o.to == nil {
 		side = &o.from.backlog[1]

@@ -204,6 +204,36 @@ func (w *world) swap(from, to *process) {
 	w.post(o)
 }
 
+// addToReceive aims a tagged atomic at a receive that may be posted much later.
+func (w *world) addToReceive(from, to *process) {
+	if from.host.profiles&to.host.profiles&core.HPC == 0 {
+		return
+	}
+	// Not ordered: it would rightly hold up the sends behind it.
+	o, r := w.newOperation(core.FetchAtomic, from, to), w.newOperation(core.Receive, to, nil)
+	o.Flags, o.Tag, o.Atomic, o.Datatype, o.Result = core.Tagged, 1<<62|o.Context, wire.AtomicSum, wire.Uint64, make([]byte, word)
+	w.carry(o, word)
+	r.Flags, r.Tag, r.memory = core.Tagged, o.Tag, filled(word, blank)
+	r.Buffer = r.memory
+	sum := native.Uint64(r.memory) + native.Uint64(o.memory)
+	o.judge = func(done *core.Completion) {
+		w.require(done.Status != core.OK || allAre(o.Result, blank), "%v fetched %x", o, o.Result)
+	}
+	r.judge = func(done *core.Completion) {
+		w.require(done.Status != core.OK || native.Uint64(r.memory) == sum, "%v left %x", o, r.memory)
+	}
+	w.post(o)
+	w.after(w.drawMoment(), func() { w.enqueue(r) })
+	// If the target restarts, the next process must post the receive in its place.
+	w.afterRestart = append(w.afterRestart, func(p *process) {
+		if p.host == to.host && !o.done {
+			again := w.newOperation(core.Receive, p, nil)
+			again.Flags, again.Tag, again.Buffer, again.judge = r.Flags, r.Tag, filled(word, blank), func(*core.Completion) {}
+			w.enqueue(again)
+		}
+	})
+}
+
 // counterKey is the key of each process's shared counter.
 const counterKey = 1
 

@@ -25,14 +25,15 @@ type workload struct {
 	calm      bool          // all has healed, and every operation must succeed
 	tampered  bool          // packets were forged, so results mean nothing
 
-	operations []*operation // by Context
-	posts      int
-	channels   []*channel
-	receives   map[*operation]*channel
-	targets    map[uint64]*target // by key
-	reclaimed  []returned
-	atEnd      []func()
-	seen       map[outcome]int
+	operations   []*operation // by Context
+	posts        int
+	channels     []*channel
+	receives     map[*operation]*channel
+	targets      map[uint64]*target // by key
+	reclaimed    []returned
+	atEnd        []func()
+	afterRestart []func(*process)
+	seen         map[outcome]int
 }
 
 func newWorkload() workload {
@@ -96,7 +97,7 @@ func (w *world) drawLength() int {
 }
 
 func (w *world) planOperation(from, to *host) {
-	accesses := [...]func(from, to *process){w.write, w.write, w.read, w.writeThenRead, w.accumulate, w.swap, w.increment, w.increment}
+	accesses := [...]func(from, to *process){w.write, w.write, w.read, w.writeThenRead, w.accumulate, w.swap, w.addToReceive, w.increment, w.increment}
 	choice := w.dice.below(2*len(accesses) - 2)
 	if choice >= len(accesses) {
 		w.planMessage(from, to)
@@ -203,11 +204,17 @@ func (w *world) heal() {
 // settle requires every operation to end, and then every host to fall silent.
 func (w *world) settle() {
 	w.require(w.runUntil(patience, w.finished), "%v hangs", lazily(w.unfinished))
-	quiet := func() bool {
-		return len(w.events) == 0 && !slices.ContainsFunc(w.hosts, (*host).active)
-	}
-	w.require(w.runUntil(patience, quiet), "the hosts never fall silent")
+	w.require(w.runUntil(patience, w.silent), "the hosts never fall silent")
 	w.require(w.finished(), "%v hangs", lazily(w.unfinished))
+}
+
+func (w *world) silent() bool {
+	return len(w.events) == 0 && !slices.ContainsFunc(w.hosts, (*host).active)
+}
+
+func (w *world) checkEmpty(p *process) {
+	w.require(p.endpoint.Unexpected() == 0, "%v still holds unexpected messages", p)
+	w.require(p.engine.Idle() && p.engine.PDCs() == 0, "%v still holds messages or PDCs", p)
 }
 
 // lazily puts off finding an operation until it is printed.
@@ -226,8 +233,7 @@ func (w *world) audit() {
 	}
 	for _, h := range w.hosts {
 		h.process.poll()
-		w.require(h.process.endpoint.Unexpected() == 0, "%v still holds unexpected messages", h.process)
-		w.require(h.process.engine.Idle() && h.process.engine.PDCs() == 0, "%v still holds messages or PDCs", h.process)
+		w.checkEmpty(h.process)
 		h.process.close()
 		w.checkTally(h)
 	}

@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/uet-go/uet/internal/core"
 	"github.com/uet-go/uet/internal/packet"
 	"github.com/uet-go/uet/tss"
 )
@@ -27,13 +28,15 @@ type world struct {
 	dice    *dice
 	entropy *rand.ChaCha8 // for keys and nonces
 	network network
-	hosts   []*host
-	keys    *tss.Keys // nil without security
+	// application takes every completion. It is the model, unless a test says otherwise.
+	application func(*process, *core.Completion)
+	hosts       []*host
+	keys        *tss.Keys // nil without security
 
 	now       packet.Time
 	events    events
 	scheduled uint64
-	maxSteps int
+	maxSteps  int
 	steps     int
 	opened    int       // PDCs, with WrapPSNs
 	trace     io.Writer // nil, or where every step is told
@@ -41,12 +44,13 @@ type world struct {
 
 func newWorld(d *dice, s settings) *world {
 	w := &world{settings: s, workload: newWorkload(), dice: d, now: dawn, maxSteps: maxSteps}
+	w.application = w.complete
 	var seed [32]byte
 	for i := range seed {
 		seed[i] = byte(d.random.Uint32())
 	}
 	w.entropy = rand.NewChaCha8(seed)
-	w.network = network{world: w, random: rand.New(rand.NewPCG(w.entropy.Uint64(), 0)), latency: s.Latency, perByte: s.PerByte}
+	w.network = network{world: w, cut: map[[2]*host]int{}, random: rand.New(rand.NewPCG(w.entropy.Uint64(), 0)), latency: s.Latency, perByte: s.PerByte}
 	if s.Secure {
 		w.keys = must(tss.GenerateKeys(w.entropy, s.Keys))
 	}
