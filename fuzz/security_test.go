@@ -157,17 +157,18 @@ func flood(t *testing.T, count, pool int) {
 				from.IP[14], from.IP[15] = 1, byte(i)
 				intruders = append(intruders, s.intruder(from, victim, s.keys, secure && i%2 == 0))
 			}
-			s.transfer(partner, victim, 0, 1, time.Second)
 			random, before := rand.New(rand.NewPCG(1, 2)), liveHeap()
 			var junk []byte
 			for range count / burst {
+				s.transfer(partner, victim, 0, 20_000, 5*time.Second)
+				s.runFor(2 * time.Millisecond)
 				for i := range burst {
 					junk = frametest.AppendJunk(junk[:0], random, job)
 					intruders[i%sources](junk)
 				}
-				s.transfer(partner, victim, 0, 20_000, time.Second)
-				s.runFor(5 * time.Millisecond)
 			}
+			s.runFor(time.Millisecond)
+			require.Positive(t, victim.count(counter.PDCsRefused), "the pool never filled")
 			grown := liveHeap() - before
 			require.Less(t, grown, int64(maxGrowth))
 			require.Greater(t, victim.count(counter.PDCsOpened), uint64(count/40))
