@@ -159,15 +159,18 @@ func flood(t *testing.T, count, pool int) {
 			}
 			random, before := rand.New(rand.NewPCG(1, 2)), liveHeap()
 			var junk []byte
-			for range count / burst {
-				s.transfer(partner, victim, 0, 20_000, 5*time.Second)
-				s.runFor(2 * time.Millisecond)
+			sendBurst := func() {
 				for i := range burst {
 					junk = frametest.AppendJunk(junk[:0], random, job)
 					intruders[i%sources](junk)
 				}
+				s.runFor(2 * time.Millisecond)
 			}
-			s.runFor(time.Millisecond)
+			for range count / burst {
+				s.transfer(partner, victim, 0, 20_000, 5*time.Second)
+				sendBurst()
+			}
+			sendBurst() // takes the place of the partner's PDC, which has been asked to close
 			require.Positive(t, victim.count(counter.PDCsRefused), "the pool never filled")
 			grown := liveHeap() - before
 			require.Less(t, grown, int64(maxGrowth))
