@@ -64,9 +64,12 @@ func open(t *testing.T, h *lab.Host, cfg uet.Config) *node {
 	return &node{Endpoint: ep, t: t, ctx: patience(t)}
 }
 
+// hung is how long one step may take, even on an overloaded machine.
+const hung = 2 * time.Minute
+
 func patience(t *testing.T) context.Context {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), hung)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -145,9 +148,11 @@ func (n *node) post(ops ...uet.Op) {
 // await returns the next count completions, whatever their status.
 func (n *node) await(count int) []uet.Completion {
 	n.t.Helper()
+	ctx, cancel := context.WithTimeout(n.t.Context(), hung)
+	defer cancel()
 	done := make([]uet.Completion, count)
 	for got := 0; got < count; got += n.Poll(done[got:]) {
-		require.NoError(n.t, n.Wait(n.ctx), "after %d of %d completions", got, count)
+		require.NoError(n.t, n.Wait(ctx), "after %d of %d completions", got, count)
 	}
 	return done
 }

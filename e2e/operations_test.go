@@ -140,11 +140,11 @@ func scatterGather(a, b *node) {
 
 // datagrams may be lost or repeated, but those that arrive are whole.
 func datagrams(a, b *node) {
-	room := make([]byte, 500)
+	ctx, room := patience(a.t), make([]byte, 500)
 	for range 50 {
 		b.post(uet.Op{Kind: uet.Receive, Buffer: room})
 		for sent := 0; b.Poll(make([]uet.Completion, 1)) == 0; sent++ {
-			require.NoError(a.t, a.ctx.Err())
+			require.NoError(a.t, ctx.Err())
 			a.run(uet.Op{Kind: uet.Send, Flags: uet.Datagram, Buffer: append(word(uint64(sent)), noise(sent, 492)...)})
 		}
 		requireSame(a.t, noise(int(native.Uint64(room)), 492), room[8:])

@@ -42,7 +42,6 @@ func TestSoakLargestMessages(t *testing.T) {
 	onBothLinks(t, func(t *testing.T, link uet.Link) {
 		room := untouched(t, 5<<30)
 		_, a, b := pair(t, lab.Config{}, uet.Config{Link: link}, uet.Config{Link: link})
-		a.ctx, b.ctx = t.Context(), t.Context()
 		for _, size := range []int{1<<31 + 1, math.MaxUint32} {
 			clear(room[:size])
 			b.post(uet.Op{Kind: uet.Receive, Buffer: room})
