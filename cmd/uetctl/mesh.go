@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -55,7 +56,7 @@ func readHostFile(cmd *cobra.Command, path string, bind netip.Addr) ([]probe.Hos
 		in = file
 	}
 	hosts, err := probe.ReadHosts(in, func(name string) (netip.Addr, error) { return probe.Resolve(cmd.Context(), name, bind) })
-	if err != nil {
+	if err = cmp.Or(err, probe.CheckHosts(hosts)); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return hosts, nil

@@ -3,7 +3,6 @@ package probe
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -62,6 +61,9 @@ func ReadHosts(r io.Reader, resolve func(name string) (netip.Addr, error)) (host
 	lines, known := bufio.NewScanner(r), map[string]bool{}
 	number := 1
 	for ; lines.Scan(); number++ {
+		if strings.ContainsAny(strings.TrimSpace(lines.Text()), "\r\x00") {
+			return nil, fmt.Errorf("line %d: save the file as UTF-8, with LF or CRLF after each line", number)
+		}
 		line, _, _ := strings.Cut(strings.TrimPrefix(lines.Text(), "\ufeff"), "#")
 		if line = strings.TrimSpace(line); line == "" {
 			continue
@@ -91,9 +93,6 @@ func ReadHosts(r io.Reader, resolve func(name string) (netip.Addr, error)) (host
 }
 
 func nameIn(line string) (string, error) {
-	if strings.ContainsRune(line, 0) {
-		return "", errors.New("this is not plain text; save the file as UTF-8")
-	}
 	match := hostLine.FindStringSubmatch(line)
 	if match != nil {
 		// The last group of a bare IPv6 address is not a number of slots.

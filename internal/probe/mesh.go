@@ -37,15 +37,23 @@ type mesher struct {
 	via     map[int]packet.Entropy // what works between us and each of them
 }
 
-// Mesh has the Server on each host probe every other, on every entropy value.
-func Mesh(ctx context.Context, c config.Config, hosts []Host, o Options) (Matrix, error) {
+// CheckHosts reports why the hosts cannot form a mesh, if they cannot.
+func CheckHosts(hosts []Host) error {
 	if len(hosts) < 2 {
-		return Matrix{}, errors.New("a mesh needs at least two different hosts")
+		return errors.New("a mesh needs at least two different hosts")
 	}
 	for _, h := range hosts {
 		if first := hosts[0]; h.Addr.Is4() != first.Addr.Is4() || h.Addr.IsLoopback() != first.Addr.IsLoopback() {
-			return Matrix{}, fmt.Errorf("%v cannot reach %v; list addresses of one network", first, h)
+			return fmt.Errorf("%v cannot reach %v; list addresses of one network", first, h)
 		}
+	}
+	return nil
+}
+
+// Mesh has the Server on each host probe every other, on every entropy value.
+func Mesh(ctx context.Context, c config.Config, hosts []Host, o Options) (Matrix, error) {
+	if err := CheckHosts(hosts); err != nil {
+		return Matrix{}, err
 	}
 	s, err := openToward(c, hosts[0].Addr)
 	if err != nil {

@@ -229,6 +229,7 @@ func TestHostFiles(t *testing.T) {
 		"node1\nnode2 node3":       `line 2: "node2 node3" is not a host`,
 		"node[1-4]":                `line 1: "node[1-4]" is not a host`,
 		"node1\x1b[2J":             `"node1\x1b[2J"`,
+		"# ranks\rnode1\rnode2":    "with LF or CRLF",
 		"node1\n\nother":           "line 3: no such host other",
 		"\xff\xfen\x00o\x00":       "save the file as UTF-8",
 		strings.Repeat("x", 70000): "line 1: ",
