@@ -25,7 +25,7 @@ import (
 )
 
 // patience only ends a hung program, so it suits the slowest on a busy machine.
-const patience = 5 * time.Minute
+const patience = 10 * time.Minute
 
 // scratch holds what the tests build. Unprivileged users can read it.
 var scratch string
@@ -150,7 +150,7 @@ func counted(output, name string) (total uint64) {
 func words(s string, more ...string) []string { return slices.Concat(strings.Fields(s), more) }
 
 func sampleConfig(t *testing.T) string {
-	return "FI_UET_CONFIG=" + filepath.Join(testenv.ModuleRoot(t), "internal", "config", "testdata", "uet_provider.json")
+	return "FI_UET_CONFIG=" + filepath.Join(testenv.ModuleRoot(t), "etc", "uet_provider.json")
 }
 
 // guideVariables go with the sample configuration in deployment guides.

@@ -64,7 +64,7 @@ func TestOpenMPI(t *testing.T) {
 	})
 	t.Run("there is no fallback", func(t *testing.T) {
 		out := openMPI4(t, host, append(env, "FI_PROVIDER_PATH="+t.TempDir()), "-n", "2", cases).mustFail(t)
-		assert.Contains(t, out, "No components were able to be opened in the pml framework")
+		assert.Contains(t, out, "PML cm cannot be selected")
 	})
 	t.Run("ranks of different jobs reject each other", func(t *testing.T) {
 		out := openMPI4(t, host, env, words("-n 1 env FI_UET_JOB_ID=7 "+cases+" : -n 1 env FI_UET_JOB_ID=8 "+cases)...).mustFail(t)

@@ -40,7 +40,9 @@ static ssize_t apply(struct fid_ep *ep, uint64_t form, const struct fi_msg_atomi
 	int error = check_form(m->datatype, m->op, form, &limit);
 	if (error)
 		return error;
-	if (m->iov_count > IOV_LIMIT || m->rma_iov_count != 1 || (form && !result) || (form == FI_COMPARE_ATOMIC && !compare))
+	if (m->iov_count > IOV_LIMIT || m->rma_iov_count != 1)
+		return -FI_EINVAL;
+	if ((form && !result) || (form == FI_COMPARE_ATOMIC && !compare))
 		return -FI_EINVAL;
 
 	struct iovec iov[IOV_LIMIT];

@@ -44,7 +44,8 @@ static int bind_cq(struct endpoint *ep, struct cq *cq, uint64_t flags)
 {
 	if (flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION))
 		return -FI_EBADFLAGS;
-	if (cq->sink.domain != ep->domain || (flags & FI_TRANSMIT && ep->transmit.cq) || (flags & FI_RECV && ep->receive.cq))
+	if (cq->sink.domain != ep->domain || (flags & FI_TRANSMIT && ep->transmit.cq) ||
+	    (flags & FI_RECV && ep->receive.cq))
 		return -FI_EINVAL;
 	if (flags & FI_TRANSMIT)
 		bind_side(&ep->transmit, cq, flags);

@@ -72,15 +72,14 @@ static int register_attributes(struct fid *domain, const struct fi_mr_attr *attr
 static int register_vector(struct fid *domain, const struct iovec *iov, size_t count, uint64_t access, uint64_t offset,
                            uint64_t key, uint64_t flags, struct fid_mr **fid, void *context)
 {
-	struct fi_mr_attr attr = {
-		.mr_iov = iov, .iov_count = count, .access = access, .offset = offset, .requested_key = key, .context = context};
+	struct fi_mr_attr attr = {iov, count, access, offset, key, .context = context};
 	return register_attributes(domain, &attr, flags, fid);
 }
 
 static int register_buffer(struct fid *domain, const void *buffer, size_t length, uint64_t access, uint64_t offset,
                            uint64_t key, uint64_t flags, struct fid_mr **fid, void *context)
 {
-	return register_vector(domain, &(struct iovec){(void *)buffer, length}, 1, access, offset, key, flags, fid, context);
+	return register_vector(domain, BUFFER(buffer, length), 1, access, offset, key, flags, fid, context);
 }
 
 struct fi_ops_mr region_ops = {

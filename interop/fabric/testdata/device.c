@@ -95,8 +95,8 @@ SCENARIO(vectors_mix_host_and_device_and_inject_copies_at_once)
 	open_device_pair(&a, &b);
 	struct device_buffer out = new_device_buffer(&a, 100, 1), in = new_device_buffer(&b, 60, 2);
 	char head[4];
-	OK(fi_sendmsg(a.ep, &(struct fi_msg){(struct iovec[]){{"abc", 4}, {out.memory, 100}}, (void *[]){NULL, out.desc}, 2, 0, NULL, 0},
-	              FI_INJECT));
+	struct iovec pieces[] = {{"abc", 4}, {out.memory, 100}};
+	OK(fi_sendmsg(a.ep, &(struct fi_msg){pieces, (void *[]){NULL, out.desc}, 2}, FI_INJECT));
 	memset(mock_contents(out.memory), 0, 100);
 	OK(fi_recvv(b.ep, (struct iovec[]){{head, 4}, {in.memory, 60}}, (void *[]){NULL, in.desc}, 2, 0, NULL));
 	struct fi_cq_err_entry entry = next(&b);

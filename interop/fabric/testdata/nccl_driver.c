@@ -89,9 +89,9 @@ static void transfer(void *comm, bool sending)
 		assert(plugin->add_region(comm, buffer, LARGEST, HOST_MEMORY, &regions[m]) == 0);
 	}
 	for (int m = 0; m < IN_FLIGHT; m++)
-		while (!requests[m])
-			assert((sending ? plugin->send(comm, buffers[m], sizes[m], 0, regions[m], &requests[m])
-			                : plugin->receive(comm, 1, &buffers[m], &(int){LARGEST}, &(int){0}, &regions[m], &requests[m])) == 0);
+		for (int room = LARGEST, tag = 0; !requests[m];)
+			assert((sending ? plugin->send(comm, buffers[m], sizes[m], tag, regions[m], &requests[m])
+			                : plugin->receive(comm, 1, &buffers[m], &room, &tag, &regions[m], &requests[m])) == 0);
 	for (int m = 0; m < IN_FLIGHT; m++) {
 		int done = 0, size = -1;
 		while (!done)

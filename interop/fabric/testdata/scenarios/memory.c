@@ -104,8 +104,8 @@ SCENARIO(atomics_mean_what_libfabric_says)
 		if (cases[i].op < FI_CSWAP)
 			OK(fi_fetch_atomic(a.ep, &cases[i].operand, 1, NULL, &old, NULL, 0, 4, 1, FI_UINT32, cases[i].op, NULL));
 		else
-			OK(fi_compare_atomic(a.ep, &cases[i].operand, 1, NULL, &cases[i].compare, NULL, &old, NULL, 0, 4, 1, FI_UINT32,
-			                     cases[i].op, NULL));
+			OK(fi_compare_atomic(a.ep, &cases[i].operand, 1, NULL, &cases[i].compare, NULL, &old, NULL, 0, 4, 1,
+			                     FI_UINT32, cases[i].op, NULL));
 		EQUAL(expect(&a, NULL).flags, FI_ATOMIC | FI_READ);
 		EQUAL(target[1], cases[i].want);
 		CHECK(old == 12 && target[0] == 12 && target[2] == 12);

@@ -159,7 +159,7 @@ SCENARIO(multi_receive_packs_messages_and_releases_its_buffer)
 	open_pair(&a, &b);
 	char in[1000];
 	OK(fi_setopt(&b.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &(size_t){300}, sizeof(size_t)));
-	OK(fi_recvmsg(b.ep, &(struct fi_msg){&(struct iovec){in, sizeof(in)}, NULL, 1, FI_ADDR_UNSPEC, in, 0}, FI_MULTI_RECV));
+	OK(fi_recvmsg(b.ep, &(struct fi_msg){&(struct iovec){in, sizeof(in)}, NULL, 1, 0, in, 0}, FI_MULTI_RECV));
 	for (int i = 0; i < 3; i++) {
 		OK(fi_inject(a.ep, new_pattern(256, i), 256, 0));
 		struct fi_cq_err_entry entry = expect(&b, in);
@@ -184,7 +184,8 @@ SCENARIO(each_format_fills_only_its_own_entry)
 		OK(fi_trecv(self.ep, in, 2, NULL, FI_ADDR_UNSPEC, 6, 0, in));
 		OK(fi_tinjectdata(self.ep, "x", 2, 5, introduce(&self, &self), 6));
 		struct fi_cq_err_entry got = next(&self), want = {0};
-		memcpy(&want, &(struct fi_cq_tagged_entry){in, FI_TAGGED | FI_RECV | FI_REMOTE_CQ_DATA, 2, in, 5, 6}, lengths[format]);
+		struct fi_cq_tagged_entry whole = {in, FI_TAGGED | FI_RECV | FI_REMOTE_CQ_DATA, 2, in, 5, 6};
+		memcpy(&want, &whole, lengths[format]);
 		OK(memcmp(&got, &want, sizeof(struct fi_cq_tagged_entry)));
 		close_node(&self);
 	}

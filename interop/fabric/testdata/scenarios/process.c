@@ -52,8 +52,8 @@ static volatile sig_atomic_t alarms, alarms_elsewhere;
 
 static void on_alarm(int number)
 {
-	volatile char scratch[32 << 10]; // far more than a goroutine's stack starts with
-	for (size_t i = 0; i < sizeof(scratch); i += 64)
+	volatile long scratch[(64 << 10) / sizeof(long)]; // far more than a goroutine's stack starts with
+	for (size_t i = 0; i < count_of(scratch); i++)
 		scratch[i] = -1;
 	alarms++;
 	alarms_elsewhere += gettid() != getpid();
@@ -68,7 +68,7 @@ SCENARIO(the_hosts_signals_stay_the_hosts)
 	EQUAL(handler_of(SIGURG), SIG_DFL);
 
 	signal(SIGALRM, on_alarm); // without SA_ONSTACK
-	OK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 100}, {0, 100}}, NULL));
+	OK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL));
 	while (alarms < 2000)
 		exchange(&a, &b, 100000, 10);
 	EQUAL(alarms_elsewhere, 0);
