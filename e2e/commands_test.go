@@ -169,5 +169,5 @@ func requireVerified(t *testing.T, ranks []*job) {
 
 func TestThirtyTwoUnprivilegedProcessesOnOneAddress(t *testing.T) {
 	l := labtest.New(t, lab.Config{})
-	requireVerified(t, allToAll(t, l.Hosts[0], unprivileged(t, "uetperf"), 32, "-n 2"))
+	requireVerified(t, allToAll(t, l.Hosts[0], unprivileged(t, "uetperf"), 32, "-n 2 --link udp"))
 }
