@@ -85,7 +85,8 @@ func (p *PDC) handleSequenced(now packet.Time, in *packet.In, h *wire.Control, h
 		p.layer.counters[counter.RxMalformed]++
 		return
 	}
-	if closeCommand {
+	// A straggler from an earlier PDC with these IDs must not clear anything.
+	if closeCommand && uint32(h.PSN-p.psn(p.rx.next)) < uint32(p.layer.opts.Window) {
 		p.clear(p.psn(p.rx.next - 1))
 	}
 	if !p.admit(now, in, head) {

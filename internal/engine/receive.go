@@ -184,7 +184,8 @@ func (e *Engine) receiveTrimmed(now packet.Time, in *packet.In, t wire.Type) err
 		if _, err := h.Parse(in.Bytes); err != nil {
 			return err
 		}
-		if p := e.pds.HandleTrimmed(in, &h); p != nil && carriesDemand(&h) {
+		// Its header is not authenticated, so a secure FEP gives it a NACK and no more.
+		if p := e.pds.HandleTrimmed(in, &h); p != nil && carriesDemand(&h) && !e.opts.Secure {
 			e.demand(now, e.conns[p.Owner], h.CreditTarget, e.opts.Congestion.MTU, in)
 		}
 	case t == wire.TypeRUDIRequest:
