@@ -168,6 +168,9 @@ func (f *FEP) AddPeer(a Address) (Peer, error) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.rails != nil && a.a.Capabilities&core.HasRails != 0 {
+		f.rails.Expect(a.a.FEP)
+	}
 	return f.node.AddPeer(a.a), nil
 }
 

@@ -19,7 +19,10 @@ import (
 // of these ways to connect two FEPs.
 var transports = []transport{
 	{"udp", func(c *uet.Config) { c.Link = uet.LinkUDP }},
+	{"shm", func(c *uet.Config) { c.Bind = sharedAddress }},
 }
+
+var sharedAddress = testenv.Loopback()
 
 type transport struct {
 	name   string

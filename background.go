@@ -77,7 +77,7 @@ func (f *FEP) stop() error {
 func (f *FEP) run() {
 	defer close(f.done)
 	files := []unix.PollFd{{Fd: int32(f.bell), Events: unix.POLLIN}}
-	for _, fd := range slices.Concat(f.link.Descriptors(), f.siblingDescriptors()) {
+	for _, fd := range slices.Concat(f.descriptors(), f.siblingDescriptors()) {
 		files = append(files, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
 	}
 	timer, look := time.NewTimer(lastLook), firstLook
@@ -110,6 +110,7 @@ func (f *FEP) serve(files []unix.PollFd) {
 	f.deliveredAt, f.replying = 0, false
 	bytes := 0
 	for i := 0; i < settleRounds && bytes == 0; i++ {
+		f.linkReadAt = 0
 		if bytes = f.receive(); !slices.ContainsFunc(files[1:], func(p unix.PollFd) bool { return p.Revents != 0 }) {
 			break
 		}
@@ -120,7 +121,7 @@ func (f *FEP) serve(files []unix.PollFd) {
 		f.wakeSleepers()
 	}
 	deadline := min(f.engine.Deadline(), f.siblingDeadline())
-	if bytes > 0 || active || f.engine.Ready() {
+	if bytes > 0 || active || f.engine.Ready() || f.local != nil && !f.local.Arm() {
 		f.mu.Unlock()
 		clearEvents(files)
 		return

@@ -3,6 +3,7 @@ package uet
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
 	"sync"
@@ -12,9 +13,7 @@ import (
 	"github.com/uet-go/uet/internal/core"
 	"github.com/uet-go/uet/internal/counter"
 	"github.com/uet-go/uet/internal/engine"
-	"github.com/uet-go/uet/internal/frame"
 	"github.com/uet-go/uet/internal/link"
-	"github.com/uet-go/uet/internal/packet"
 	"github.com/uet-go/uet/internal/table"
 )
 
@@ -28,9 +27,8 @@ type FEP struct {
 	closed  bool
 	node    core.Node
 	engine  *engine.Engine
-	framer  *frame.Framer
-	link    packet.Link
 	waiters table.Pool[core.Waiter]
+	ways
 	security
 	transports
 	driver
@@ -63,18 +61,18 @@ func Open(c Config) (*FEP, error) {
 		return nil, err
 	}
 	if err = f.assemble(); err != nil {
-		return nil, errors.Join(err, f.link.Close())
+		return nil, errors.Join(err, f.closeWays())
 	}
 	f.describe(reason, &c)
 	if err = f.openTransports(); err != nil {
-		return nil, errors.Join(err, f.link.Close())
+		return nil, errors.Join(err, f.closeWays())
 	}
 	f.log()
 	if f.monitor, err = newMonitor(f); err != nil {
-		return nil, errors.Join(err, f.closeSiblings(), f.link.Close())
+		return nil, errors.Join(err, f.closeSiblings(), f.closeWays())
 	}
 	if err = f.start(); err != nil {
-		return nil, errors.Join(err, f.monitor.release(), f.closeSiblings(), f.link.Close())
+		return nil, errors.Join(err, f.monitor.release(), f.closeSiblings(), f.closeWays())
 	}
 	go f.monitor.run()
 	f.watchKeys()
@@ -82,16 +80,15 @@ func Open(c Config) (*FEP, error) {
 }
 
 func (f *FEP) assemble() error {
-	info := f.link.Info()
-	framing := frame.FromConfig(&f.config, &info, &f.node.Counters)
-	if err := f.secure(&framing); err != nil {
+	info, err := f.openWays()
+	if err != nil {
 		return err
 	}
-	f.framer = frame.New(framing)
 	options, err := engineOptions(&f.config, &info, f.framer.Overhead())
 	if err != nil {
 		return err
 	}
+	f.tuneForLocalPeers(&options)
 	f.engine, f.info.PayloadSize = engine.New(options, &f.node), options.PayloadSize
 	return nil
 }
@@ -100,8 +97,14 @@ func (f *FEP) describe(reason string, asked *Config) {
 	l := f.link.Info()
 	f.info.Link, f.info.Mode, f.info.Reason, f.info.Interface = l.Name, l.Mode, reason, l.Interface
 	f.info.Local, f.info.Encrypted = l.Local.AddrPort(), f.config.KeyFile != ""
+	for _, r := range f.eachRail()[1:] {
+		f.info.Mode += fmt.Sprintf("; also %s at %v", r.Link.Info().Name, r.Link.Info().Local)
+	}
+	if f.local != nil {
+		f.info.Mode += "; shared memory on this address"
+	}
 	f.info.Congestion = congestionNames[f.config.Congestion]
-	f.info.Warnings = slices.Concat(l.Warnings, config.Unmet(*asked), unmetOnLink(asked, &l, f.info.PayloadSize))
+	f.info.Warnings = slices.Concat(f.info.Warnings, l.Warnings, config.Unmet(*asked), unmetOnLink(asked, &l, f.info.PayloadSize))
 }
 
 var congestionNames = map[Congestion]string{
@@ -165,5 +168,5 @@ func (f *FEP) Close() error {
 	f.flush(f.clock())
 	f.mu.Unlock()
 	f.stopWatching()
-	return errors.Join(f.stop(), f.monitor.close(), f.closeSiblings(), f.link.Close())
+	return errors.Join(f.stop(), f.monitor.close(), f.closeSiblings(), f.closeWays())
 }

@@ -56,7 +56,10 @@ func newMonitor(f *FEP) (m *monitor, err error) {
 			return nil, errors.Join(fmt.Errorf("capture_dir: %w", err), m.release())
 		}
 		m.capture = tap.NewWriter(m.file, tap.Options{SnapLength: c.CaptureLength, RawIPProtocol: c.IPProtocol})
-		f.framer.Tap(func(d frame.Datagram) { m.capture.Write(time.Now(), id.Address.Addr(), d) })
+		for _, r := range f.eachRail() {
+			own := r.Link.Info().Local.Addr()
+			r.Framer.Tap(func(d frame.Datagram) { m.capture.Write(time.Now(), own, d) })
+		}
 	}
 	return m, nil
 }

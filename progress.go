@@ -31,7 +31,6 @@ type driver struct {
 	now      packet.Time // when the present batch was received
 	activeAt packet.Time // when a packet last came or went
 	deliver  func(*packet.In)
-	arrivals [64]packet.Arrival
 	out      packet.Batch
 
 	// An application that answers each message at once gets its answer out
@@ -88,21 +87,16 @@ func (f *FEP) posted() {
 
 // receive passes in what has arrived, runs the timers and returns the bytes.
 func (f *FEP) receive() (bytes int) {
-	for range receiveRounds {
-		n := f.link.Receive(f.arrivals[:])
-		f.now = f.clock()
-		for i := range f.arrivals[:n] {
-			bytes += len(f.arrivals[i].Bytes)
-			f.framer.Receive(&f.arrivals[i], f.deliver)
-		}
+	for round := range receiveRounds {
+		n := f.read(round > 0)
 		if n > 0 {
-			f.activeAt = f.now
+			bytes, f.activeAt = bytes+n, f.now
 			f.engine.EndBatch(f.now)
 		}
 		if f.now < f.engine.Deadline() {
 			return bytes
 		}
-		if n == 0 {
+		if n == 0 && f.linkReadAt == f.now {
 			break
 		}
 		f.sendControl()
@@ -126,8 +120,7 @@ func (f *FEP) transmit(now packet.Time) (sent int) {
 		if n == 0 {
 			break
 		}
-		f.framer.Send(f.link, &f.out)
-		f.out.Reset()
+		f.send(now, &f.out)
 		sent, f.activeAt = sent+n, now
 		if !f.engine.Ready() {
 			break
@@ -141,8 +134,7 @@ func (f *FEP) transmit(now packet.Time) (sent int) {
 
 func (f *FEP) sendControl() {
 	if control := f.engine.Control(); len(control.Packets) > 0 {
-		f.framer.Send(f.link, control)
-		control.Reset()
+		f.send(f.now, control)
 	}
 }
 

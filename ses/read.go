@@ -37,7 +37,7 @@ func (c *Channel) serveRead(r *inbound, q *Request, size uint32, reply *pds.Repl
 	switch {
 	case r.region == nil && offer == nil:
 		r.fail(wire.CodeBadKey, core.BadKey)
-	case size > uint32(l.opts.PayloadSize):
+	case size > uint32(l.payloadLimit(&c.peer)):
 		r.fail(wire.CodeUnsupportedSize, core.PathMTU)
 	case r.length > ackDataLimit || !h.SOM || !h.EOM:
 		c.queueReturn(r, q, size)

@@ -62,6 +62,14 @@ func streamCases() []benchCase {
 		fabric: lab.Config{Paths: 1, Faults: onePercent}, size: mib, metrics: bandwidth,
 		contenders: append(slices.Clone(sprayed), lossless(uetUDP), lossless(uetXDP)),
 		targets:    []target{{of: "uet-udp", to: "uet-udp-lossless", goal: 0.8}, {of: "uet-xdp", to: "uet-xdp-lossless", goal: 0.8}},
+	}, {
+		name: "rails", title: "two 1 Gb/s interfaces on each host, one 16 MiB message at a time",
+		fabric: lab.Config{Rails: 2, Paths: 1, HostRate: lab.Gbit}, size: 16 * mib, metrics: bandwidth,
+		contenders: []contender{
+			uetperf("uet-udp-rails", "udp", "--rails", "eth1", "-t", "1"), uetperf("uet-xdp-rails", "xdp", "--rails", "eth1", "-t", "1"),
+			uetperf("uet-udp", "udp", "-t", "1"), uetperf("uet-xdp", "xdp", "-t", "1"),
+		},
+		targets: []target{{of: "uet-udp-rails", to: "uet-udp", goal: 1.8}, {of: "uet-xdp-rails", to: "uet-xdp", goal: 1.8}},
 	}}
 }
 

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"math"
 	"net/netip"
+	"strings"
 	"time"
 )
 
@@ -38,6 +39,16 @@ type Config struct {
 	PrivateBlocks int
 	// IPProtocol, if not 0, puts UET directly over IP with this protocol number.
 	IPProtocol uint8
+	// Rails lists up to three more interfaces or IP addresses, with commas between
+	// them. Traffic to a peer that also has rails is striped over them, the first
+	// with its first and so on.
+	Rails string
+	// Cores is how many cores may move packets at once, up to 8. Each gets a link
+	// of its own, and so a block of ports. The default is 1.
+	Cores int
+	// NoSharedMemory sends even to peers on the same IP address through the
+	// network, as does setting Link, IPProtocol, KeyFile or CaptureDir.
+	NoSharedMemory bool
 	// NoCRC leaves out the CRC trailer. Both ends must agree.
 	NoCRC bool
 	// KeyFile, if not empty, turns on encryption with the keys in this file.
@@ -182,6 +193,7 @@ const (
 // WithDefaults returns c with the default in place of each zero field, and with
 // PayloadSize and PDCPoolSize lowered to what the protocol allows.
 func (c Config) WithDefaults() Config {
+	c.Cores = cmp.Or(c.Cores, 1)
 	c.Port = cmp.Or(c.Port, 4793)
 	c.HomePort = cmp.Or(c.HomePort, 16384)
 	c.PrivateBlocks = cmp.Or(c.PrivateBlocks, 211)
@@ -229,7 +241,24 @@ func (c Config) Validate() error {
 	if len(errs) > 0 {
 		return errors.Join(errs...)
 	}
-	return errors.Join(c.checkPorts(), c.checkCodepoints(), c.checkTransports())
+	return errors.Join(c.checkPorts(), c.checkCodepoints(), c.checkTransports(), c.checkRails())
+}
+
+// RailList returns the entries of Rails.
+func RailList(c *Config) []string {
+	return strings.FieldsFunc(c.Rails, func(r rune) bool { return r == ',' || r == ';' || r == ' ' })
+}
+
+func (c Config) checkRails() error {
+	switch rails := len(RailList(&c)); {
+	case rails > 3:
+		return fmt.Errorf("rails: %d are listed; the most is 3, besides the first interface", rails)
+	case (rails > 0 || c.Cores > 1) && (c.IPProtocol != 0 || c.Transports == TransportVerbs):
+		return errors.New("rails and cores are for UET over UDP; unset them, or ip_protocol and transport")
+	case c.Cores > 1 && c.KeyFile != "":
+		return errors.New("cores: packets are sealed on one core; unset cores or key_file")
+	}
+	return nil
 }
 
 func (c Config) checkTransports() error {

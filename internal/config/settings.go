@@ -92,6 +92,12 @@ func networkRows() []row {
 			number(1, lastBlock/blockPorts-1, func(c *Config) *int { return &c.PrivateBlocks })},
 		{"ip_protocol", "ip_protocol", "Run directly over IP with this protocol number (the reference provider uses 253). 0 runs over UDP.",
 			number(0, 254, func(c *Config) *uint8 { return &c.IPProtocol })},
+		{"rails", "rails", "Further interfaces to stripe over, paired in order with those of each peer that has some.",
+			text("up to three interface names or IP addresses, with commas between them", func(c *Config) *string { return &c.Rails })},
+		{"cores", "cores", "How many cores may move packets at once. Each gets a link of its own, and so a block of ports.",
+			number(1, 8, func(c *Config) *int { return &c.Cores })},
+		{"shared_memory", "shared_memory", "Reach peers on the same IP address through shared memory. Setting link, ip_protocol, key_file or capture_dir turns it off.",
+			boolean(false, func(c *Config) *bool { return &c.NoSharedMemory })},
 		{"crc", "crc", "End each packet with a CRC. Both ends must agree.",
 			boolean(false, func(c *Config) *bool { return &c.NoCRC })},
 	}

@@ -23,6 +23,11 @@ const (
 	AIBase Capabilities = 1 << iota
 	AIFull
 	HPC
+	// HasRails says that the FEP has further links, which it names when asked.
+	HasRails
+	// LargeLocalPayload says that it takes the largest payload from its own IP
+	// address, whatever its interface's MTU.
+	LargeLocalPayload
 
 	AllProfiles = AIBase | AIFull | HPC
 )
