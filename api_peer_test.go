@@ -16,7 +16,7 @@ import (
 
 func TestAddressForms(t *testing.T) {
 	onEveryTransport(t, func(r *rig) {
-		a, b := r.pair(uet.Config{})
+		a, b := join(r.node(uet.Config{}), r.node(uet.Config{Bind: testenv.Loopback()}))
 		text, err := b.Address().MarshalText()
 		require.NoError(r, err)
 		binary, err := b.Address().MarshalBinary()

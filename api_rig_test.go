@@ -19,9 +19,10 @@ import (
 // of these ways to connect two FEPs.
 var transports = []transport{
 	{"udp", func(c *uet.Config) { c.Link = uet.LinkUDP }},
-	{"shm", func(c *uet.Config) { c.Bind = sharedAddress }},
+	{"shm", func(*uet.Config) {}},
 }
 
+// sharedAddress is where the FEPs that use shared memory meet.
 var sharedAddress = testenv.Loopback()
 
 type transport struct {
@@ -59,7 +60,9 @@ type node struct {
 
 func (r *rig) open(c uet.Config) *uet.FEP {
 	if !c.Bind.IsValid() {
-		c.Bind = testenv.Loopback()
+		if c.Bind = testenv.Loopback(); r.transport.name == "shm" {
+			c.Bind = sharedAddress
+		}
 	}
 	c.Logger = slog.New(slog.DiscardHandler)
 	r.transport.choose(&c)
