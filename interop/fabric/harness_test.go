@@ -149,8 +149,9 @@ func counted(output, name string) (total uint64) {
 
 func words(s string, more ...string) []string { return slices.Concat(strings.Fields(s), more) }
 
+// sampleConfig is the file of a published deployment guide, unchanged.
 func sampleConfig(t *testing.T) string {
-	return "FI_UET_CONFIG=" + filepath.Join(testenv.ModuleRoot(t), "etc", "uet_provider.json")
+	return "FI_UET_CONFIG=" + filepath.Join(testenv.ModuleRoot(t), "internal", "config", "testdata", "uet_provider.json")
 }
 
 // guideVariables go with the sample configuration in deployment guides.
