@@ -149,15 +149,19 @@ func (l *Link) CommitPieces(pieces [][]byte) bool {
 	if s.source == nil || !s.gso || l.info.RawIP || len(pieces) > len(s.iovecs) {
 		return false
 	}
-	for i, piece := range pieces {
-		s.describe(i, piece)
+	n := 0
+	for _, piece := range pieces {
+		if len(piece) > 0 {
+			s.describe(n, piece)
+			n++
+		}
 	}
 	binary.NativeEndian.PutUint16(s.options[0].value[:], uint16(s.size))
 	options, toLength := s.unknown()
 	s.whole.attach(&s.to, toLength, &s.iovecs[0], options)
-	s.whole.SetIovlen(len(pieces))
+	s.whole.SetIovlen(n)
 	errno := sendmsg(s.source.fd, &s.whole)
-	clear(s.iovecs[:len(pieces)])
+	clear(s.iovecs[:n])
 	if errno == 0 {
 		l.finishRun()
 	}

@@ -211,3 +211,11 @@ func TestSocketAdaptsWithoutChangingWhatIsSent(t *testing.T) {
 	}
 	require.Zero(t, *from.counters)
 }
+
+func TestRunFromPiecesOfAnyLength(t *testing.T) {
+	from, to := open(t, Options{Local: newHost()}), open(t, Options{Local: newHost()})
+	require.True(t, from.Reserve(new(packet.Frames), &packet.Route{To: to.Info().Local}, 0, 4, 2))
+	require.True(t, from.CommitPieces([][]byte{nil, []byte("abc"), {}, []byte("def")}))
+	got := linktest.Collect(t, to, 2)
+	require.Equal(t, []string{"abcd", "ef"}, []string{string(got[0].Bytes), string(got[1].Bytes)})
+}
