@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/uet-go/uet/internal/cli"
 	"github.com/uet-go/uet/internal/sim/scenario"
 )
 
@@ -38,6 +39,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 
 The exit code is 0 if every flow completed, 1 if one did not, and 2 for wrong
 usage or a wrong scenario.`,
+		Version:       cli.Version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
