@@ -143,7 +143,7 @@ func (h *host) start() {
 	p.endpoint = p.node.NewEndpoint(core.EndpointOptions{
 		Name: core.Name{Job: job, Absolute: w.Absolute}, TransmitDepth: w.TransmitDepth, UnexpectedLimit: w.UnexpectedLimit,
 	})
-	p.node.Regions().Register(&core.Region{Bytes: h.tally.bytes[:], Key: counterKey, Access: readWrite})
+	p.register(&core.Region{Bytes: h.tally.bytes[:], Key: counterKey, Access: readWrite})
 	h.process, h.busy = p, true
 	for _, each := range w.hosts {
 		p.peer(each)
@@ -180,6 +180,10 @@ func (w *world) nextStartPSN() wire.PSN {
 	n := wire.PSN(w.opened)
 	w.opened++
 	return n%2<<31 + n/2<<17 - wire.PSN(w.network.random.IntN(8))
+}
+
+func (p *process) register(r *core.Region) {
+	p.host.world.require(p.endpoint.Regions().Register(r) == core.OK, "key %#x is in use at %v", uint64(r.Key), p)
 }
 
 func (p *process) peer(h *host) core.Peer {

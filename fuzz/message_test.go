@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/uet-go/uet/internal/core"
 )
@@ -72,7 +71,8 @@ func (w *world) planMessage(from, to *host) {
 	to.lengths[length], c.longest = m, max(c.longest, length)
 	w.after(w.drawMoment(), func() { w.send(m, from.process, length, datagram) })
 	if !w.dice.oneIn(4) {
-		w.after(w.drawMoment()*pick[time.Duration](w.dice, 0, 1, 1, 2), func() { w.receive(c, w.dice.oneIn(6)) })
+		at := w.drawMoment()
+		w.after(pick(w.dice, 0, at, at, 2*at), func() { w.receive(c, w.dice.oneIn(6)) })
 	}
 }
 

@@ -101,7 +101,7 @@ func TestKillingEitherEndFailsTheSurvivor(t *testing.T) {
 				for steps := range 40 {
 					s := newScene(t, 0, settings{DeferThreshold: c.threshold})
 					a, b := s.addHost(c.profiles), s.addHost(c.profiles)
-					b.process.endpoint.Regions().Register(&core.Region{Bytes: make([]byte, length), Key: counterKey + 1, Access: readWrite})
+					b.process.register(&core.Region{Bytes: make([]byte, length), Key: counterKey + 1, Access: readWrite})
 					c.request.Buffer = make([]byte, length)
 					s.post(a, b, c.request)
 					s.post(b, a, core.Request{Kind: core.Receive, Buffer: make([]byte, length)})

@@ -39,7 +39,7 @@ func (w *world) expose(o *operation, length int) *target {
 	if w.dice.oneIn(4) && o.from.host.profiles&o.to.host.profiles&core.HPC != 0 {
 		t.region.Key |= wire.KeyOptimized
 	}
-	w.require(o.to.endpoint.Regions().Register(t.region) == core.OK, "the key of %v is in use", o)
+	o.to.register(t.region)
 	o.Key, o.Offset = uint64(t.region.Key), uint64(margin)
 	w.targets[o.Key] = t
 	w.atEnd = append(w.atEnd, func() {

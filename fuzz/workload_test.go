@@ -161,8 +161,8 @@ func (w *world) rotateKeys(times int, delay time.Duration) {
 	delay = max(delay, time.Microsecond)
 	w.keys = must(w.keys.Rotate(w.entropy, w.wallClock(), delay))
 	for _, h := range w.hosts {
-		for stage := range time.Duration(3) {
-			w.after(stage*delay+delay/16*time.Duration(w.dice.below(8)), h.updateKeys)
+		for _, stage := range []time.Duration{0, delay, 2 * delay} {
+			w.after(stage+delay/16*time.Duration(w.dice.below(8)), h.updateKeys)
 		}
 	}
 	w.after(2*delay+delay/2, func() { w.rotateKeys(times-1, delay) })

@@ -170,7 +170,9 @@ func (k *Keys) Encode() ([]byte, error) {
 func ParseKeys(text []byte) (*Keys, error) {
 	text = bytes.TrimPrefix(text, []byte("\ufeff"))
 	// A later version may have other fields, so its number is checked first.
-	var versioned struct{ Version int }
+	var versioned struct {
+		Version int `json:"version"`
+	}
 	if err := json.Unmarshal(text, &versioned); err != nil {
 		return nil, describeJSONError(err, text)
 	}

@@ -1,0 +1,65 @@
+package fuzz
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/uet-go/uet/internal/core"
+	"github.com/uet-go/uet/internal/counter"
+	"github.com/uet-go/uet/internal/packet"
+	"github.com/uet-go/uet/wire"
+)
+
+// These are cases that only one seed in thousands reaches. A change to the engine
+// gives each seed another history, so they are written out.
+
+func TestRequestForDeferredDataOutlivesAStalePDC(t *testing.T) {
+	for _, profiles := range []core.Capabilities{core.AllProfiles, core.AIBase | core.HPC} {
+		s := newScene(t, 0, settings{})
+		a, b := s.addHost(profiles), s.addHost(profiles)
+		s.transfer(b, a, 0, 100, time.Second)
+		a.restart(false)
+		message, room := content(0, 100_000), make([]byte, 100_000)
+		s.post(a, b, core.Request{Kind: core.Send, Buffer: message})
+		s.runFor(time.Millisecond)
+
+		// The request goes on the PDC to a's last life, and is refused too late
+		// to be sure that it was never delivered.
+		s.network.partition(b, a, time.Second)
+		s.post(b, a, core.Request{Kind: core.Receive, Buffer: room})
+		s.succeed(b, 1, 5*time.Second)
+		s.succeed(a, 1, time.Second)
+		require.Equal(t, message, room)
+		require.Positive(t, b.count(counter.PDCsFailed))
+	}
+}
+
+func TestALateOpeningDoesNotRepeatAMessageAtARestartedPeer(t *testing.T) {
+	s := newScene(t, 2, settings{})
+	a, b := s.hosts[0], s.hosts[1]
+	recording := s.record()
+	// The opening arrives, but only a probe's answer gets back.
+	watch := s.network.watch
+	s.network.watch = func(to *host, sent *packet.Arrival) {
+		watch(to, sent)
+		if to == a {
+			var ack wire.Ack
+			if _, err := ack.Parse(sent.Bytes); err != nil || !ack.Probe {
+				sent.Bytes, sent.Size = sent.Bytes[:1], 1
+			}
+		}
+	}
+	s.post(a, b, core.Request{
+		Kind: core.FetchAtomic, Atomic: wire.AtomicSum, Datatype: wire.Uint64, Key: counterKey,
+		Buffer: native.AppendUint64(nil, 1), Result: make([]byte, word),
+	})
+	s.runFor(100 * time.Millisecond)
+	s.network.watch = nil
+	b.restart(false)
+	clear(b.tally.bytes[:])
+	s.await(a, 1, 5*time.Second)
+	s.replay((*recording)[:1])
+	require.EqualValues(t, 1, native.Uint64(b.tally.bytes[:]))
+}
