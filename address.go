@@ -171,6 +171,9 @@ func (f *FEP) AddPeer(a Address) (Peer, error) {
 	if f.rails != nil && a.a.Capabilities&core.HasRails != 0 {
 		f.rails.Expect(a.a.FEP)
 	}
+	if (ip == local || ip.IsLoopback()) && a.AddrPort() != f.info.Local && f.node.PeerOf(&a.a.Source) == AnyPeer {
+		f.neighbours++
+	}
 	return f.node.AddPeer(a.a), nil
 }
 

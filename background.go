@@ -209,8 +209,9 @@ func (f *FEP) await(ctx context.Context, done func() bool) error {
 			since = 0
 			continue
 		}
+		stalled := idle > f.patience()
 		f.mu.Unlock()
-		if idle > yieldAfter {
+		if stalled {
 			yield()
 		}
 		f.mu.Lock()

@@ -1,6 +1,7 @@
 package uet
 
 import (
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,9 +17,11 @@ const (
 	sendBudget = 256
 	// receiveRounds is how often a busy link is read before a timer is believed.
 	receiveRounds = 16
-	// yieldAfter is how long a poller finds nothing before it offers its
-	// processor to others: a little more than a round trip.
-	yieldAfter = 30 * time.Microsecond
+	// A poller that has found nothing for a while offers its processor to others.
+	// It does so soon only if its peers may need that processor, because any other
+	// taker keeps it for a whole time slice.
+	yieldAfter        = 2 * time.Millisecond
+	yieldAfterCrowded = 20 * time.Microsecond
 	// replyWithin is how soon after a message the application must post for it
 	// to count as a reply.
 	replyWithin = 10 * time.Microsecond
@@ -32,6 +35,8 @@ type driver struct {
 	activeAt packet.Time // when a packet last came or went
 	deliver  func(*packet.In)
 	out      packet.Batch
+	// neighbours counts the peers on this host.
+	neighbours int
 
 	// An application that answers each message at once gets its answer out
 	// ahead of the ACK, which would otherwise cost it a system call of latency.
@@ -136,6 +141,14 @@ func (f *FEP) sendControl() {
 	if control := f.engine.Control(); len(control.Packets) > 0 {
 		f.send(f.now, control)
 	}
+}
+
+// patience returns how long a poller may find nothing before it yields.
+func (d *driver) patience() time.Duration {
+	if d.neighbours >= runtime.NumCPU() {
+		return yieldAfterCrowded
+	}
+	return yieldAfter
 }
 
 func yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }

@@ -152,3 +152,22 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 	require.Zero(t, testing.AllocsPerRun(10, exchange))
 	require.Equal(t, 2*100*11, n)
 }
+
+// The time is that of one small message of a batch, at both ends, with no link.
+func BenchmarkBatchedMessages(b *testing.B) {
+	const batch = 64
+	c := newCrowd(1)
+	c.a.opts.Burst = 64 << 10
+	for n := 0; n < b.N; n += batch {
+		for range batch {
+			c.b.ep.Post(&core.Request{Kind: core.Receive, Flags: core.Tagged, Buffer: c.data[:]}, nil)
+			c.a.ep.Post(&core.Request{Kind: core.Send, Flags: core.Tagged, Peer: 1, Buffer: c.data[:]}, nil)
+		}
+		for done := 0; done < 2*batch; done += c.a.ep.Poll(c.done) + c.b.ep.Poll(c.done) {
+			c.now += 10_000
+			c.a.Transmit(c.now, &c.out, batch)
+			c.carry(&c.out, c.b)
+			c.carry(c.b.Control(), c.a)
+		}
+	}
+}
