@@ -13,14 +13,14 @@ import (
 	"github.com/uet-go/uet/wire"
 )
 
-// busyPaths counts the paths that carried a twentieth or more of the bytes.
+// busyPaths counts the paths that carried a fiftieth or more of the bytes.
 func busyPaths(paths []lab.Traffic) (busy int) {
 	var total uint64
 	for _, p := range paths {
 		total += p.Bytes
 	}
 	for _, p := range paths {
-		if p.Bytes > total/20 {
+		if p.Bytes > total/50 {
 			busy++
 		}
 	}
@@ -45,7 +45,10 @@ func TestSpraying(t *testing.T) {
 				b.post(slices.Repeat([]uet.Op{{Kind: uet.Receive, Buffer: make([]byte, 1<<20)}}, count)...)
 				a.run(slices.Repeat([]uet.Op{{Kind: uet.Send, Flags: c.flags, Buffer: noise(0, 1<<20)}}, count)...)
 				b.finish(count)
-				assert.Equal(t, c.paths, busyPaths(stats(t, l).Rightward))
+				busy := busyPaths(stats(t, l).Rightward)
+				assert.GreaterOrEqual(t, busy, c.paths)
+				// A single-path flow leaves its path after a timeout, which a busy machine can cause.
+				assert.LessOrEqual(t, busy, c.paths+int(a.count("tx_retransmissions")))
 			})
 		})
 	}

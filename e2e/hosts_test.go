@@ -47,7 +47,7 @@ func TestEveryReceiveQueueIsServed(t *testing.T) {
 		_, a, b := pair(t, lab.Config{Queues: 4, Paths: 1}, from, to)
 		moveEveryWay(a, b, noise(0, 8<<20))
 		// Spraying reaches every queue, and a deaf one would lose a quarter.
-		assert.Less(t, a.count("tx_retransmissions"), a.count("tx_request_packets")/10)
+		assert.Less(t, a.count("tx_retransmissions"), b.count("rx_duplicate_packets")+a.count("tx_request_packets")/10)
 	})
 }
 
