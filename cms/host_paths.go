@@ -30,6 +30,8 @@ const (
 type steering struct {
 	bestDelay time.Duration
 	earners   uint64 // the paths that the acknowledgement at hand pays
+	solvent   uint64 // the paths that have turns
+	total     int16  // turns of all paths
 	prepaid   int32  // bytes of the present run that its turns still cover
 	best      path
 	payer     path // whose turns the present run spends
@@ -84,7 +86,12 @@ func (p *pathSet) spend(bytes, mtu int) {
 }
 
 func (p *pathSet) addTurns(to path, turns int) {
-	p.slots[to] = int8(min(max(int(p.slots[to])+turns, math.MinInt8), math.MaxInt8))
+	s, now := &p.steering, int8(min(max(int(p.slots[to])+turns, math.MinInt8), math.MaxInt8))
+	s.total += int16(now) - int16(p.slots[to])
+	p.slots[to] = now
+	if s.solvent &^= 1 << to; now > 0 {
+		s.solvent |= 1 << to
+	}
 }
 
 // pickSteered takes the path with the most turns, or explores if none has any.
@@ -97,17 +104,17 @@ func (p *pathSet) pickSteered(m *Manager, now packet.Time, room int) path {
 			p.penalty[i] -= min(penalty, 1)
 		}
 	}
-	richest, most, total := 0, int8(0), 0
-	for i, turns := range &p.slots {
-		if total += int(turns); turns > most {
-			richest, most = i, turns
+	richest, most := 0, int8(0)
+	for rest := s.solvent; rest != 0; rest &= rest - 1 {
+		if i := bits.TrailingZeros64(rest) % maxPaths; p.slots[i] > most {
+			richest, most = i, p.slots[i]
 		}
 	}
 	s.payer, s.paying, s.prepaid = path(richest), most > 0, 0
-	if total > 2*room+hostDelayFloor {
+	if int(s.total) > 2*room+hostDelayFloor {
 		// The window has shrunk since these turns were earned.
-		for i := range p.slots {
-			p.slots[i] /= 2
+		for i, turns := range &p.slots {
+			p.addTurns(path(i), int(turns/2-turns))
 		}
 	}
 	if s.picks++; !s.paying || s.picks%exploreEvery == 0 || p.penalty[richest] > 0 {

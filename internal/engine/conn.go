@@ -86,7 +86,10 @@ func (e *Engine) route(f *ses.Flow) *ses.Channel {
 		// Responses carry only a packet ID, so a peer gets one series of them.
 		f = &ses.Flow{Peer: f.Peer, Lane: f.Lane}
 	}
-	c := e.find(f)
+	c := e.lastRouted
+	if c == nil || c.flow != *f || !c.routed.Listed() {
+		c = e.find(f)
+	}
 	if c != nil && c.pdc.Draining() && (f.Lane == ses.Unordered || c.channel.Settled()) {
 		leave(&e.byFlow, flowKey(f), &c.routed)
 		c = nil
@@ -101,6 +104,7 @@ func (e *Engine) route(f *ses.Flow) *ses.Channel {
 		}
 		e.unopened.PushBack(&c.waiting)
 	}
+	e.lastRouted = c
 	return &c.channel
 }
 
