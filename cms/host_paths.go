@@ -31,8 +31,8 @@ type steering struct {
 	bestDelay time.Duration
 	earners   uint64 // the paths that the acknowledgement at hand pays
 	solvent   uint64 // the paths that have turns
-	total     int16  // turns of all paths
 	prepaid   int32  // bytes of the present run that its turns still cover
+	total     int16  // turns of all paths
 	best      path
 	payer     path // whose turns the present run spends
 	paying    bool
