@@ -23,39 +23,42 @@ const keyFilePoll = 500 * time.Millisecond
 
 // security is a FEP's membership of a secure domain.
 type security struct {
-	domain       *tss.Domain // nil without a key file
-	keys         *tss.Keys   // the last that the domain took up
-	keyPath      string      // absolute, in case the program changes directory
+	members      []*tss.Domain // one for each framer; none without a key file
+	keys         *tss.Keys     // the last that they took up
+	keyPath      string        // absolute, in case the program changes directory
 	stopWatching func()
 }
 
-// secure joins the domain of the key file, if there is one, for the framer that
-// o describes.
+// secure makes the framer that o describes a member of the key file's domain, if
+// there is one. Framers may run at the same time, so each is a sender of its own,
+// with its own nonces.
 func (f *FEP) secure(o *frame.Options) (err error) {
 	o.Refused = f.explainRefusal
 	if f.config.KeyFile == "" {
 		return nil
 	}
-	if f.keyPath, err = filepath.Abs(f.config.KeyFile); err == nil {
-		f.keys, err = keyfile.Read(f.keyPath)
+	if f.keys == nil {
+		if f.keyPath, err = filepath.Abs(f.config.KeyFile); err == nil {
+			f.keys, err = keyfile.Read(f.keyPath)
+		}
 	}
 	if err == nil {
-		f.domain, err = tss.NewDomain(f.keys, time.Now(), rand.Reader)
+		o.Domain, err = tss.NewDomain(f.keys, time.Now(), rand.Reader)
 	}
 	if err == nil && o.Link.Local.Addr().Is6() {
-		err = f.domain.CheckIPv6()
+		err = o.Domain.CheckIPv6()
 	}
 	if err != nil {
 		return fmt.Errorf("uet: %w", err)
 	}
-	o.Domain = f.domain
+	f.members = append(f.members, o.Domain)
 	return nil
 }
 
 // watchKeys follows the key file, and the times in it, until stopWatching.
 func (f *FEP) watchKeys() {
 	f.stopWatching = func() {}
-	if f.domain == nil {
+	if f.keys == nil {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -86,14 +89,23 @@ func (f *FEP) refreshKeys() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err == nil {
-		err = f.domain.Update(keys, time.Now())
+		err = f.updateMembers(keys)
 	}
 	if err != nil {
 		// A rotation that the last good file announced still takes its course.
 		f.node.Counters[counter.TSSKeyFileErrors]++
-		return errors.Join(err, f.domain.Update(f.keys, time.Now()))
+		return errors.Join(err, f.updateMembers(f.keys))
 	}
 	f.keys = keys
+	return nil
+}
+
+func (f *FEP) updateMembers(keys *tss.Keys) error {
+	for _, member := range f.members {
+		if err := member.Update(keys, time.Now()); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

@@ -103,11 +103,15 @@ func (f *FEP) openRail(place string, first netip.Addr, framing frame.Options) (r
 	} else if o.Bind.Is4() != first.Is4() {
 		return r, fmt.Errorf("it is not of the same IP version as %v", first)
 	}
-	if r.Link, _, err = link.Open(o); err == nil {
-		framing.Link, framing.Counters = r.Link.Info(), r.Counters
-		r.Framer = frame.New(framing)
+	if r.Link, _, err = link.Open(o); err != nil {
+		return r, err
 	}
-	return r, err
+	framing.Link, framing.Counters = r.Link.Info(), r.Counters
+	if err = f.secure(&framing); err != nil {
+		return r, errors.Join(err, r.Link.Close())
+	}
+	r.Framer = frame.New(framing)
+	return r, nil
 }
 
 // tuneForLocalPeers tells the engine what differs for peers on its own address.

@@ -52,6 +52,17 @@ func TestACaptureHoldsNoneOfAnEncryptedPayload(t *testing.T) {
 	})
 }
 
+// Two cores that shared a counter would repeat nonces.
+func TestEachCoreSealsAsASenderOfItsOwn(t *testing.T) {
+	cfg := uet.Config{KeyFile: newKeyFile(t), Cores: 2}
+	_, a, b := pair(t, lab.Config{}, cfg, cfg)
+	eventually(t, "both cores have sent much", func() bool {
+		transfer(a, b, noise(0, 4<<20))
+		return a.count("tx_other_rail_packets") > 2000
+	})
+	assert.Zero(t, a.count("tss_in_auth_fail_pkts")+b.count("tss_in_auth_fail_pkts"))
+}
+
 // A logLines is a log that a test can wait on.
 type logLines chan string
 

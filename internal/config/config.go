@@ -255,8 +255,6 @@ func (c Config) checkRails() error {
 		return fmt.Errorf("rails: %d are listed; the most is 3, besides the first interface", rails)
 	case (rails > 0 || c.Cores > 1) && (c.IPProtocol != 0 || c.Transports == TransportVerbs):
 		return errors.New("rails and cores are for UET over UDP; unset them, or ip_protocol and transport")
-	case c.Cores > 1 && c.KeyFile != "":
-		return errors.New("cores: packets are sealed on one core; unset cores or key_file")
 	}
 	return nil
 }

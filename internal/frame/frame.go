@@ -40,7 +40,7 @@ type Options struct {
 	// CRC adds and requires the CRC trailer, unless there is a Domain.
 	CRC bool
 	// Domain, if not nil, seals every packet sent and must open every packet
-	// received.
+	// received. Framers that may run at the same time must not share one.
 	Domain *tss.Domain
 	// Refused, if not nil, hears of the first packet that each reason refuses:
 	// ErrSealed or an error of package tss. The address is not authenticated.
@@ -77,6 +77,8 @@ type Framer struct {
 	tos      [packet.Control + 1]uint8
 	trim     [dscpCount]packet.Trim
 	tap      func(Datagram)
+
+	explained [counter.Len]bool // the reasons that refused has heard of
 
 	// These pass through interfaces, and would escape from a stack.
 	frames       packet.Frames

@@ -61,8 +61,9 @@ var refusalCounters = map[error]counter.ID{
 }
 
 func (f *Framer) refuse(reason error) {
-	count := &f.counters[refusalCounters[reason]]
-	if *count++; *count == 1 && f.refused != nil {
+	id := refusalCounters[reason]
+	if f.counters[id]++; f.refused != nil && !f.explained[id] {
+		f.explained[id] = true
 		f.refused(f.in.From, reason)
 	}
 }
