@@ -261,3 +261,17 @@ func TestAbandonedCallLetsGoOfItsBuffer(t *testing.T) {
 		exchange(a, b, 0, large, true)
 	})
 }
+
+func TestPostThatPromisesMoreIsSentAnyway(t *testing.T) {
+	t.Parallel()
+	onEveryTransport(t, func(r *rig) {
+		a, b := r.pair(uet.Config{IdleTimeout: time.Hour})
+		for _, flags := range []uet.Flags{0, uet.More} {
+			a.post(uet.Op{Kind: uet.Send, Flags: flags})
+			b.do(uet.Op{Kind: uet.Receive})
+			if flags == 0 {
+				time.Sleep(1200 * time.Millisecond) // until no timer is left to wake the sender
+			}
+		}
+	})
+}

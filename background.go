@@ -164,10 +164,12 @@ func (f *FEP) unpark() {
 	}
 }
 
-// leave is the last step of each application call. received says that the call
-// took packets that the goroutine may have been waiting for.
-func (f *FEP) leave(received bool) {
-	if f.parkedUntil != 0 && (received || f.engine.Ready() || min(f.engine.Deadline(), f.siblingDeadline()) < f.parkedUntil) {
+// leave is the last step of each application call. stirred says that the call
+// took packets that the goroutine may have been waiting for, or left it work that
+// the engine has yet to see.
+func (f *FEP) leave(stirred bool) {
+	if f.parkedUntil != 0 && (stirred || f.engine.Ready() || f.local != nil && !f.local.Armed() ||
+		min(f.engine.Deadline(), f.siblingDeadline()) < f.parkedUntil) {
 		f.unpark()
 	}
 	if f.events != f.node.Events {

@@ -100,6 +100,7 @@ func (l *Link) tend() {
 		if n <= 0 {
 			return
 		}
+		l.armed = false
 		for _, event := range events[:n] {
 			if p := l.bySocket[int(event.Fd)]; p != nil {
 				l.hear(p)

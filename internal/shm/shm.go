@@ -40,6 +40,7 @@ type Link struct {
 	listener int
 	poller   int // an epoll instance over the listener and every socket
 	tendAt   packet.Time
+	armed    bool
 
 	bySocket map[int]*pipe
 	outgoing map[uint16]*pipe // by the peer's port
@@ -179,8 +180,13 @@ func (l *Link) Arm() bool {
 			return false
 		}
 	}
+	l.armed = true
 	return true
 }
+
+// Armed reports whether the last Arm still holds. Receive may undo it without
+// delivering anything, by taking a bell or a new ring from under a sleeper.
+func (l *Link) Armed() bool { return l.armed }
 
 // Close releases everything.
 func (l *Link) Close() error {

@@ -121,3 +121,15 @@ func TestJunkInARingIsHarmless(t *testing.T) {
 		require.LessOrEqual(t, b.Receive(0, func(*packet.In) {}), Window+ringSize)
 	}
 }
+
+func TestReceiveAdmitsToTakingASleepersBell(t *testing.T) {
+	ip := testenv.Loopback()
+	a, b := open(t, ip, 1), open(t, ip, 2)
+	defer a.Close()
+	defer b.Close()
+	require.True(t, b.Arm() && b.Armed())
+	send(a, 0, b.local, nil)
+	require.Zero(t, b.Receive(0, nil), "it finds the ring only after reading those that it knew")
+	require.False(t, readable(t, b))
+	require.False(t, b.Armed())
+}
