@@ -137,3 +137,17 @@ func TestClearRequestDrawsAClear(t *testing.T) {
 	command := p.one("the Clear").Control
 	require.True(t, command.ControlType == wire.ControlClearCommand && command.Payload == uint32(first))
 }
+
+func TestDisownedCloseIsResentAsAClose(t *testing.T) {
+	p := newPeer(t)
+	p.open(RUD, 1)
+	p.ack(wire.Ack{CackPSN: first})
+	p.expire()
+	p.ack(wire.Ack{Type: wire.TypeAckCC, CackPSN: first, SackPSNOffset: 1, SackBitmap: 1, MPR: 1})
+	p.output()
+	p.nack(wire.Nack{Code: wire.NackNotReceived, PSN: first.Add(1)})
+	_, due := p.pdc.NextResend()
+	require.False(t, due, "SES has no such packet to build")
+	command := p.one("the Close").Control
+	require.True(t, command.ControlType == wire.ControlCloseCommand && command.Retx && command.PSN == first.Add(1))
+}

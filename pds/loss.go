@@ -120,8 +120,7 @@ func (p *PDC) lose(now packet.Time, s seq, cause counter.ID) {
 	e := tx.at(s)
 	tx.land(s)
 	if e.size == 0 {
-		e.resends = min(e.resends, math.MaxUint8-1) + 1
-		p.launchControl(now, s)
+		p.resend(now, s)
 		return
 	}
 	p.layer.counters[cause]++
@@ -132,6 +131,18 @@ func (p *PDC) lose(now packet.Time, s seq, cause counter.ID) {
 	if p.mode == ROD && !e.explicit {
 		p.withdrawFrom(now, s)
 	}
+}
+
+// resend has a packet that is not in flight sent again. A control packet goes at
+// once: the caller, who builds the others, knows nothing of it.
+func (p *PDC) resend(now packet.Time, s seq) {
+	e := p.tx.at(s)
+	if e.size > 0 {
+		p.markLost(s)
+		return
+	}
+	e.resends = min(e.resends, math.MaxUint8-1) + 1
+	p.launchControl(now, s)
 }
 
 func (p *PDC) markLost(s seq) {
@@ -176,8 +187,8 @@ func (p *PDC) probe(now packet.Time) {
 	}
 	switch oldest := tx.first(); {
 	case tx.unanswered() > 0 && tx.at(tx.base).fate == received:
-		if tx.probes%(askLimit+1) == 0 && tx.at(tx.base).size > 0 {
-			p.markLost(tx.base) // not every implementation answers ACK Requests
+		if tx.probes%(askLimit+1) == 0 {
+			p.resend(now, tx.base) // not every implementation answers ACK Requests
 		} else {
 			p.askForResponse()
 		}

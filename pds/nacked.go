@@ -96,7 +96,7 @@ func (p *PDC) retry(now packet.Time, h *wire.Nack, s seq) {
 		return // the timers ask again
 	case wire.NackNotReceived, wire.NackAckWithData:
 		if e.fate == received {
-			p.markLost(s)
+			p.resend(now, s)
 		}
 		return
 	case wire.NackTrimmed, wire.NackTrimmedLastHop, wire.NackTrimmedAck, wire.NackInferredLoss,
