@@ -111,7 +111,7 @@ func (b *Bundle) takeGreeting(now packet.Time, rail int, in *packet.In) {
 	for entry := range slices.Chunk(list, railLen) {
 		rails = append(rails, packet.FEP{IP: [16]byte(entry), Port: binary.BigEndian.Uint16(entry[16:])})
 	}
-	if rail >= len(rails) || rails[rail] != in.From || b.peers[rails[0]] == nil && b.strangers >= maxStrangers {
+	if rail >= len(rails) || rails[rail] != in.From || !b.believes(rail, rails) {
 		b.counters[counter.RxForeign]++
 		return
 	}
@@ -123,6 +123,16 @@ func (b *Bundle) takeGreeting(now packet.Time, rail int, in *packet.In) {
 	if h.HeaderData == 1 {
 		b.greet(p, rail, p.usable == 0)
 	}
+}
+
+// believes takes a new list of rails only from the address that names its FEP, so
+// that nobody else can have that FEP's traffic sent elsewhere.
+func (b *Bundle) believes(rail int, rails []packet.FEP) bool {
+	p := b.peers[rails[0]]
+	if rail > 0 {
+		return p != nil && slices.Equal(p.rails, rails)
+	}
+	return p != nil || b.strangers < maxStrangers
 }
 
 func (b *Bundle) learn(rails []packet.FEP) *peer {

@@ -114,12 +114,14 @@ func (b *Bundle) Deliver(now packet.Time, deliver func(*packet.In)) {
 				b.takeGreeting(now, i, in)
 				continue
 			}
-			if p := b.aliases[in.From]; p != nil {
+			if i > 0 {
+				p := b.aliases[in.From]
+				if p == nil {
+					// Under another name it would open a second PDC, and execute twice.
+					b.counters[counter.RxForeign]++
+					continue
+				}
 				in.From = p.rails[0]
-			} else if i > 0 {
-				// Under another name it would open a second PDC, and execute twice.
-				b.counters[counter.RxForeign]++
-				continue
 			}
 			deliver(in)
 		}
