@@ -83,7 +83,8 @@ func ParseAddress(s string) (Address, error) {
 		if err != nil {
 			return a, fmt.Errorf("uet: address %q: %w", s, err)
 		}
-		return a, a.UnmarshalBinary(b)
+		err = a.UnmarshalBinary(b)
+		return a, err
 	}
 	if ip, err := netip.ParseAddr(s); err == nil {
 		return AddressOf(netip.AddrPortFrom(ip, 0)), nil

@@ -46,7 +46,8 @@ const (
 	// at once. It is limited to MaxCopy bytes.
 	Copy = core.Copy
 	// Fence holds this and later operations to the peer back until the
-	// endpoint's earlier ones to it have completed.
+	// endpoint's earlier ones to it have completed. If one of those times out,
+	// they fail with it.
 	Fence = core.Fence
 	// DeliveryComplete asks the target to answer only once the data is visible
 	// there. This implementation always does so.

@@ -24,7 +24,8 @@ type Channel struct {
 	key         uint64 // above a message ID, in the layer's tables
 	peer        packet.FEP
 	lastID      wire.MessageID
-	active      int32 // messages begun and not yet fully answered
+	reading     uint16 // reads that keep their IDs until the data has come
+	active      int32  // messages begun and not yet fully answered
 	returning   int32
 	generations [2]uint8 // of the peer's untagged and tagged resource index
 	ordered     bool
@@ -40,10 +41,13 @@ func (l *Layer) Init(c *Channel, peer packet.FEP) {
 	c.layer, c.peer, c.key, c.touched.Owner = l, peer, l.channels<<16, c
 }
 
+// maxReading leaves message IDs free however long a target withholds read data.
+const maxReading = 1 << 15
+
 // Ready reports whether Append has a packet to give.
 func (c *Channel) Ready() bool {
 	m := c.queue.Front()
-	return m != nil && c.trial == nil && (!c.halted || m.begun)
+	return m != nil && c.trial == nil && (m.begun || !c.halted && c.reading < maxReading)
 }
 
 // Busy reports whether the channel has messages of its own in progress.
@@ -140,9 +144,7 @@ func (c *Channel) Close(now packet.Time, e Ending) {
 		}
 	}
 	for r := c.arriving.Front(); r != nil; r = c.arriving.Front() {
-		if offer := l.liveOffer(r.token); offer != nil && r.opcode == wire.OpRead && !offer.resumed.done {
-			offer.resume(status, 0) // the rest of it will never be asked for
-		}
+		l.failPull(r, status)
 		r.fail(wire.CodeCancelled, status)
 		c.forget(r)
 	}

@@ -154,6 +154,7 @@ func (m *message) rewind() {
 func (m *message) forgetRead() {
 	if key := m.readKey(); m.layer.reads.Get(key) == m {
 		m.layer.reads.Delete(key)
+		m.channel.reading--
 	}
 }
 

@@ -31,6 +31,14 @@ func (l *Layer) liveOffer(token uint32) *message {
 	return nil
 }
 
+// failPull fails the rendezvous send that r reads, if any: the rest of it will
+// never be asked for.
+func (l *Layer) failPull(r *inbound, status core.Status) {
+	if offer := l.liveOffer(r.token); offer != nil && r.opcode == wire.OpRead && !offer.resumed.done {
+		offer.resume(status, 0)
+	}
+}
+
 func (c *Channel) serveRead(r *inbound, q *Request, size uint32, reply *pds.Reply) {
 	l, h := c.layer, &q.Header
 	offer := l.liveOffer(r.token)
@@ -38,6 +46,7 @@ func (c *Channel) serveRead(r *inbound, q *Request, size uint32, reply *pds.Repl
 	case r.region == nil && offer == nil:
 		r.fail(wire.CodeBadKey, core.BadKey)
 	case size > uint32(l.payloadLimit(&c.peer)):
+		l.failPull(r, core.PathMTU)
 		r.fail(wire.CodeUnsupportedSize, core.PathMTU)
 	case r.length > ackDataLimit || !h.SOM || !h.EOM:
 		c.queueReturn(r, q, size)

@@ -99,10 +99,18 @@ func (c *Channel) Receive(q *Request, reply *pds.Reply) {
 		if r, reply.Nack = c.open(q, several); r == nil {
 			return
 		}
+	} else if h.SOM && h.HasHeaderData && r.region != nil && r.endpoint.Backlogged() {
+		reply.Nack = wire.NackNoResource // only now is it known to add a completion
+		return
 	}
 	l.node.Counters[counter.RxPayloadBytes] += uint64(len(q.Payload))
 	size := l.sizeOf(q)
 	switch {
+	case r.opcode == wire.OpMessageError && h.Opcode.IsDeferrable():
+		// The end of an abandoned restart came first, and did not say whose it was.
+		if m := c.takeRestart(h); m != nil {
+			m.Finish(core.Aborted)
+		}
 	case r.code != wire.CodeOK || r.opcode == wire.OpReadyToRestart:
 	case h.InitiatorError || h.Opcode == wire.OpMessageError:
 		c.abort(r, wire.CodeInitiatorError)
@@ -194,6 +202,7 @@ func (c *Channel) abort(r *inbound, code wire.ReturnCode) {
 	if d := c.deferralOf(r); d != nil {
 		d.finish(core.Aborted)
 	}
+	c.layer.failPull(r, core.Aborted)
 	r.fail(code, core.Aborted)
 }
 

@@ -143,7 +143,8 @@ func (m *message) shortenHeader() {
 	h := &m.header
 	switch key := h.MemoryKey(); {
 	case h.Opcode == wire.OpRead && m.length > ackDataLimit && m.flow.Lane != Idempotent:
-	case namesRegion(h.Opcode) && key&wire.KeyOptimized != 0 && !h.HasHeaderData && h.ResourceIndex == 0:
+	case namesRegion(h.Opcode) && key&^(wire.KeyIdempotentSafe|wire.KeyIndexMask) == wire.KeyOptimized &&
+		!h.HasHeaderData && h.ResourceIndex == 0:
 		h.Form, h.ResourceIndex = wire.NextRequestSmall, wire.ResourceIndex(key&wire.KeyIndexMask)
 	case !h.HasHeaderData || h.BufferOffset == 0:
 		h.Form = wire.NextRequestMedium

@@ -37,12 +37,21 @@ func (ep *Endpoint) submittedTo(peer Peer) (n int) {
 	return n
 }
 
-// passFence notes that an operation to peer has completed.
-func (ep *Endpoint) passFence(peer Peer) {
-	if f := ep.fences.Get(uint64(peer)); f != nil {
-		f.ahead--
-		ep.advanceFence(peer, f)
+// passFence notes that an operation to peer has completed. If it timed out, so
+// do those held back, or each fence would wait out a timeout of its own.
+func (ep *Endpoint) passFence(peer Peer, status Status) {
+	f := ep.fences.Get(uint64(peer))
+	if f == nil {
+		return
 	}
+	f.ahead--
+	if status == Unreachable || status == PeerLost || status == PathMTU {
+		for op := f.held.PopFront(); op != nil; op = f.held.PopFront() {
+			op.completion().Status = status
+			op.recycle()
+		}
+	}
+	ep.advanceFence(peer, f)
 }
 
 // leaveFence removes an operation that is being held back.

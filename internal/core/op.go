@@ -127,7 +127,7 @@ func (op *Op) Complete(status Status, code wire.ReturnCode) {
 	ep, peer := op.Endpoint, op.Peer
 	op.recycle()
 	if ep.fences.Len() > 0 {
-		ep.passFence(peer)
+		ep.passFence(peer, status)
 	}
 }
 
