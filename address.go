@@ -162,7 +162,7 @@ func (f *FEP) AddPeer(a Address) (Peer, error) {
 		return AnyPeer, fmt.Errorf("PIDonFEP and resource index have 12 bits: %w", ErrInvalid)
 	}
 	if a.a.FEP.Port == 0 {
-		a.a.FEP.Port = uint16(f.config.Port)
+		a.a.FEP.Port = f.config.Port
 	}
 	if err := f.checkReach(&a.a); err != nil {
 		return AnyPeer, err

@@ -63,14 +63,14 @@ const (
 	// completion that gives its Offset, until less than the endpoint's
 	// MinMultiReceive is left. The last completion has Released.
 	MultiReceive = core.MultiReceive
-	// Claim, on a Peek, sets the message aside and returns a ticket in the
+	// Claim on a Peek sets the message aside and returns a ticket in the
 	// completion's Key. A Receive with Claim and that Key then takes it.
 	Claim = core.Claim
-	// Discard, on a Peek or a claiming Receive, throws the message away.
+	// Discard on a Peek or a claiming Receive throws the message away.
 	Discard = core.Discard
 	// Released marks the completion that gives a MultiReceive buffer back.
 	Released = core.Released
-	// More, on the last operation of a Post, says that another Post follows at
+	// More on the last operation of a Post says that another Post follows at
 	// once. Sending waits for that, so that the two share system calls.
 	More = core.More
 )
@@ -120,7 +120,7 @@ type Completion struct {
 func (c *Completion) Err() error { return c.Status.Err() }
 
 // A Status is OK or an error. Compare with == or errors.Is.
-type Status = core.Status
+type Status = core.Status //nolint:errname // OK is no error
 
 // OK is the Status of an operation that succeeded.
 const OK = core.OK

@@ -14,7 +14,6 @@ import (
 // Answers lists the packets whose results one ACK made known. It is valid until
 // the layer is next called.
 type Answers struct {
-	PDC *PDC
 	// Named says that the response in the ACK belongs to Cookie. It goes to SES
 	// before the others.
 	Named  bool
@@ -54,7 +53,7 @@ func (l *Layer) HandleAck(now packet.Time, in *packet.In, h *wire.Ack, final boo
 	p.establish(h.SPDCID)
 	p.hear(now)
 	p.takeWindow(h, acked)
-	answers := l.newAnswers(p)
+	answers := l.newAnswers()
 
 	t := tally{now: now}
 	feedback := cms.Ack{Marked: h.Marked, Probe: h.Probe, Entropy: in.Entropy}
@@ -94,7 +93,7 @@ func (p *PDC) HandleRUDI(now packet.Time, h *wire.RUDI) *Answers {
 		return nil
 	}
 	p.hear(now)
-	answers, t := p.layer.newAnswers(p), tally{now: now}
+	answers, t := p.layer.newAnswers(), tally{now: now}
 	_, rtt := p.settleNamed(&t, s, h.Retx, true)
 	p.congestion.OnAck(now, cms.Ack{Bytes: t.bytes, RTT: rtt, Entropy: p.tx.at(s).entropy, Marked: h.Marked})
 	p.advance(now)
@@ -102,8 +101,8 @@ func (p *PDC) HandleRUDI(now packet.Time, h *wire.RUDI) *Answers {
 	return answers
 }
 
-func (l *Layer) newAnswers(p *PDC) *Answers {
-	l.answers = Answers{PDC: p, Defaults: l.answers.Defaults[:0]}
+func (l *Layer) newAnswers() *Answers {
+	l.answers = Answers{Defaults: l.answers.Defaults[:0]}
 	return &l.answers
 }
 

@@ -17,7 +17,7 @@ func TestSynLastsUntilTheFirstAck(t *testing.T) {
 	require.Equal(t, first.Add(-1), second.ClearPSN())
 
 	answers := p.ack(wire.Ack{CackPSN: first.Add(1)})
-	require.Equal(t, Answers{PDC: p.pdc, Named: true, Cookie: 1, Defaults: []Cookie{0}}, *answers)
+	require.Equal(t, Answers{Named: true, Cookie: 1, Defaults: []Cookie{0}}, *answers)
 	third := p.send()
 	require.False(t, third.Syn)
 	require.Equal(t, theirID, third.DPDCID)

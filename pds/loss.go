@@ -211,7 +211,7 @@ func (p *PDC) sendProbe() {
 	p.emitControl(&wire.Control{
 		ControlType: wire.ControlProbe, AckRequest: true,
 		ProbeOpaque: uint16(tx.serial), Payload: uint32(p.psn(tx.base)),
-	}, packet.Control)
+	})
 }
 
 // clearDelay gives the next request a chance to carry a CLEAR for nothing.

@@ -177,7 +177,7 @@ func (p *PDC) sendControl(t wire.ControlType, psn wire.PSN, payload uint32) {
 	p.emitControl(&wire.Control{
 		ControlType: t, PSN: psn, Payload: payload,
 		AckRequest: t == wire.ControlAckRequest,
-	}, packet.Control)
+	})
 }
 
 // sendSequenced sends a control packet that takes a PSN and is resent like data.
@@ -199,8 +199,8 @@ func (p *PDC) launchControl(now packet.Time, s seq) {
 
 // emitControl takes the path of the latest request, and another for each probe
 // that has gone unanswered.
-func (p *PDC) emitControl(h *wire.Control, class packet.Class) {
-	p.emitControlOn(h, class, p.tx.entropy+packet.Entropy(p.tx.probes))
+func (p *PDC) emitControl(h *wire.Control) {
+	p.emitControlOn(h, packet.Control, p.tx.entropy+packet.Entropy(p.tx.probes))
 }
 
 func (p *PDC) emitControlOn(h *wire.Control, class packet.Class, entropy packet.Entropy) {

@@ -2,9 +2,11 @@ package core
 
 // A Status says how an operation ended, or why it was not accepted. Every
 // value but OK is an error.
-type Status uint8
+type Status uint8 //nolint:errname // OK is no error
 
 // The statuses. The root package documents them.
+//
+//nolint:errname // it gives them their Err prefix too
 const (
 	OK Status = iota
 	QueueFull

@@ -95,8 +95,8 @@ func TestTinyPoolsServeEveryone(t *testing.T) {
 func TestPDCIDsWrap(t *testing.T) {
 	n, a, b := pair(t, Options{IdleTimeout: 50 * time.Microsecond})
 	for range 1<<16 + 10 {
-		a.ep.Post(&core.Request{Kind: core.Send, Peer: a.peer(b)}, nil)
-		b.ep.Post(&core.Request{Kind: core.Receive}, nil)
+		a.post(t, core.Request{Kind: core.Send, Peer: a.peer(b)})
+		b.post(t, core.Request{Kind: core.Receive})
 		n.run(200 * time.Microsecond)
 	}
 	require.Greater(t, a.count(counter.PDCsClosed), uint64(1<<16))
@@ -260,5 +260,28 @@ func TestProfilesMeet(t *testing.T) {
 			require.Equal(t, mine&theirs&core.HPC != 0, a.ep.Post(&read, nil) == core.OK)
 			n.succeed(a, a.ep.Transmitting())
 		}
+	}
+}
+
+func TestRestartTokensWorkInEitherOrder(t *testing.T) {
+	for _, swap := range []bool{false, true} {
+		n := newNetwork(t, 1, Options{}, Options{SwapRestartTokens: swap})
+		var offered, high uint32
+		n.drop = func(f *flight) bool {
+			switch p, ok := f.request(); {
+			case ok && p.SESRequest.Opcode.IsDeferrable():
+				offered, _ = p.SESRequest.RestartTokens()
+			case ok && p.SESRequest.Opcode == wire.OpReadyToRestart:
+				high, _ = p.SESRequest.RTRTokens()
+			}
+			return false
+		}
+		a, b := n.hosts[0], n.hosts[1]
+		a.post(t, core.Request{Kind: core.Send, Flags: core.MatchComplete, Peer: a.peer(b)})
+		n.run(time.Millisecond)
+		b.post(t, core.Request{Kind: core.Receive})
+		n.succeed(a, 1)
+		require.NotZero(t, high)
+		require.Equal(t, swap, high != offered)
 	}
 }

@@ -57,8 +57,9 @@ func (c *crowd) carry(b *packet.Batch, to *host) {
 // exchange sends one tagged message and its ACK, and returns the completions.
 func (c *crowd) exchange(peer core.Peer, tag, nextTag uint64) int {
 	c.now += 100
-	c.b.ep.Post(&core.Request{Kind: core.Receive, Flags: core.Tagged, Tag: nextTag, Buffer: c.data[:]}, nil)
-	c.a.ep.Post(&core.Request{Kind: core.Send, Flags: core.Tagged, Tag: tag, Peer: peer, Buffer: c.data[:]}, nil)
+	// A refusal shows as a missing completion.
+	_ = c.b.ep.Post(&core.Request{Kind: core.Receive, Flags: core.Tagged, Tag: nextTag, Buffer: c.data[:]}, nil)
+	_ = c.a.ep.Post(&core.Request{Kind: core.Send, Flags: core.Tagged, Tag: tag, Peer: peer, Buffer: c.data[:]}, nil)
 	c.a.Transmit(c.now, &c.out, 1)
 	c.carry(&c.out, c.b)
 	c.now += 100
