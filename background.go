@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -44,7 +45,7 @@ type background struct {
 	stopped     bool
 
 	// The goroutine reads these without the lock.
-	calledAt atomic.Int64 // when the application last polled
+	calledAt atomic.Int64 // when the application last ran the protocol
 	needed   atomic.Bool  // there are sleepers, or it is to stop
 }
 
@@ -85,15 +86,18 @@ func (f *FEP) run() {
 	for {
 		// The lock is left alone while the application polls, which would
 		// otherwise pay for waking us.
-		if f.needed.Load() || f.clock().Sub(packet.Time(f.calledAt.Load())) > handOver {
+		if f.unattended() {
 			f.mu.Lock()
 			if f.parkedUntil = 0; f.stopped {
 				f.mu.Unlock()
 				return
 			}
-			f.serve(files)
-			look = firstLook
-			continue
+			if f.unattended() {
+				f.serve(files)
+				look = firstLook
+				continue
+			}
+			f.mu.Unlock() // it was only a long call
 		}
 		timer.Reset(look)
 		look = min(2*look, lastLook)
@@ -102,6 +106,11 @@ func (f *FEP) run() {
 		case <-f.nudge:
 		}
 	}
+}
+
+// unattended reports whether the goroutine should run the protocol.
+func (f *FEP) unattended() bool {
+	return f.needed.Load() || f.clock().Sub(packet.Time(f.calledAt.Load())) > handOver
 }
 
 // serve runs the protocol once. It is called with the lock and releases it,
@@ -129,6 +138,14 @@ func (f *FEP) serve(files []unix.PollFd) {
 	f.parkedUntil = deadline
 	f.mu.Unlock()
 
+	// A system call keeps its processor until the runtime notices, which can take
+	// 10 ms. If there is only one, whoever is waiting for it must go first.
+	if runtime.Gosched(); !f.unattended() {
+		f.mu.Lock()
+		f.parkedUntil = 0
+		f.mu.Unlock()
+		return
+	}
 	var timeout *unix.Timespec
 	if deadline != packet.Never {
 		left := unix.NsecToTimespec(int64(max(deadline.Sub(f.clock()), 0)))

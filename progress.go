@@ -120,7 +120,7 @@ func (f *FEP) flush(now packet.Time) {
 }
 
 func (f *FEP) transmit(now packet.Time) (sent int) {
-	for sent < sendBudget {
+	for start := now; sent < sendBudget; {
 		n := f.engine.Transmit(now, &f.out, f.chunk)
 		if n == 0 {
 			break
@@ -133,6 +133,9 @@ func (f *FEP) transmit(now packet.Time) (sent int) {
 		// Sending takes time, which must not count toward the next round trips.
 		f.link.Flush()
 		now = f.clock()
+		if f.calledAt.Load() >= int64(start.Add(-handOver)) {
+			f.calledAt.Store(int64(now)) // a poller is not away while it sends
+		}
 	}
 	return sent
 }
