@@ -107,7 +107,7 @@ func TestThirtyTwoUnprivilegedProcessesOnOneAddress(t *testing.T) {
 	at := testenv.Loopback().String()
 	jobs := make([]*job, size)
 	for rank := size - 1; rank >= 0; rank-- {
-		cmd := exec.CommandContext(t.Context(), path, "alltoall", "-b", "1K", "-e", "1M", "-f", "32", "-n", "2", "--json", "--bind", at)
+		cmd := exec.CommandContext(t.Context(), path, "alltoall", "-b", "1K", "-e", "1M", "-f", "32", "-n", "2", "--json", "--link", "udp", "--bind", at)
 		cmd.Env = []string{fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", size), "MASTER_ADDR=" + at}
 		cmd.SysProcAttr = user
 		jobs[rank] = spawn(t, cmd)
