@@ -21,6 +21,9 @@ const (
 	udpHeaderLen = 8
 	// hostAckTrigger is the most that UET allows: an ACK costs a host a system call.
 	hostAckTrigger = 32 << 10
+	// targetJitters is the default target delay, in jitter allowances. A shorter
+	// queue runs dry whenever a host pauses, or its ACKs wait behind other data.
+	targetJitters = 5
 )
 
 func engineOptions(c *Config, l *packet.LinkInfo, trailer int) (engine.Options, error) {
@@ -50,11 +53,12 @@ func engineOptions(c *Config, l *packet.LinkInfo, trailer int) (engine.Options, 
 }
 
 func congestionOptions(c *Config, l *packet.LinkInfo) cms.Options {
+	jitter := max(c.Jitter, 0)
 	o := cms.Options{
 		Algorithm: [...]cms.Algorithm{CongestionNSCC: cms.NSCC, CongestionRCCC: cms.RCCC, CongestionHybrid: cms.Both}[c.Congestion],
 		Selector:  [...]cms.Selector{PathMixed: cms.Mixed, PathBitmap: cms.Bitmap, PathREPS: cms.REPS, PathOblivious: cms.Oblivious}[c.PathSelector],
 		Paths:     1 << bits.TrailingZeros16(^c.EntropyMask),
-		LinkRate:  int64(c.LinkRate), TargetDelay: c.TargetDelay, Jitter: max(c.Jitter, 0), Trimming: c.Trimming,
+		LinkRate:  int64(c.LinkRate), TargetDelay: cmp.Or(c.TargetDelay, targetJitters*jitter), Jitter: jitter, Trimming: c.Trimming,
 		MaxWindow: cmp.Or(c.MaxWindow, l.ReceiveBuffer/2), ReceiveBuffer: l.ReceiveBuffer, SampleInterval: c.RTTSampleInterval,
 	}
 	if c.Spraying == SprayPerFlow {

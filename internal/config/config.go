@@ -102,7 +102,7 @@ type Config struct {
 	// ECNAction is the response to a congestion mark.
 	ECNAction ECNAction
 	// TargetDelay is the queueing delay that NSCC aims for. It is raised to at
-	// least twice Jitter, which is also the default.
+	// least twice Jitter. The default is five times Jitter.
 	TargetDelay time.Duration
 	// Jitter is how much delay the hosts themselves may add without its being
 	// taken for congestion. The default is 100 microseconds; negative means none.

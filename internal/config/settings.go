@@ -150,7 +150,7 @@ func congestionRows() []row {
 			duration("us", 0, func(c *Config) *time.Duration { return &c.RTTSampleInterval })},
 		{"ecn_marking_action", "ecn_action", "Response to a congestion mark.",
 			enum(ecnActionNames, func(c *Config) *ECNAction { return &c.ECNAction })},
-		{"target_queue_delay_ns", "target_delay", "Queueing delay that NSCC aims for, raised to at least twice the jitter.",
+		{"target_queue_delay_ns", "target_delay", "Queueing delay that NSCC aims for, raised to at least twice the jitter. 0 is five times the jitter.",
 			duration("ns", 0, func(c *Config) *time.Duration { return &c.TargetDelay })},
 		{"jitter_us", "jitter", "Delay that the hosts may add without its being taken for congestion.", jitter()},
 		{"link_rate_gbps", "link_rate", "Speed of the link, at which RCCC grants credit. 0 means unknown.", linkRate()},
