@@ -93,6 +93,9 @@ for command in uetctl uetperf uetsim; do "$WORK/bin/$command" --version | grep -
 
 func TestInstallWithoutRoot(t *testing.T) {
 	asUser := `
+make -C "$WORK/clone" demo | tee "$WORK/demo.log"
+grep -q 'Not root' "$WORK/demo.log"
+grep -q 'The hashes match' "$WORK/demo.log"
 make -C "$WORK/clone" install PREFIX="$HOME/.local"
 ` + importFromAnotherModule + `
 export PATH="$HOME/.local/bin:$PATH" FI_PROVIDER_PATH="$HOME/.local/lib/libfabric"
