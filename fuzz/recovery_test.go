@@ -63,3 +63,22 @@ func TestALateOpeningDoesNotRepeatAMessageAtARestartedPeer(t *testing.T) {
 	s.replay((*recording)[:1])
 	require.EqualValues(t, 1, native.Uint64(b.tally.bytes[:]))
 }
+
+func TestASuccessfulRendezvousArrivesThoughItsSenderThenDies(t *testing.T) {
+	for _, length := range []int{0, 8, 10_000} {
+		s := newScene(t, 0, settings{})
+		a, b := s.addHost(core.AIBase|core.HPC), s.addHost(core.AIBase|core.HPC)
+		s.network.watch = func(to *host, sent *packet.Arrival) {
+			if to == b && wire.TypeOf(sent.Bytes).IsAck() {
+				sent.Bytes, sent.Size = sent.Bytes[:1], 1 // so b's read is never answered
+			}
+		}
+		room := make([]byte, length)
+		s.post(b, a, core.Request{Kind: core.Receive, Buffer: room})
+		s.post(a, b, core.Request{Kind: core.Send, Flags: core.MatchComplete, Buffer: content(0, length)})
+		s.succeed(a, 1, time.Second)
+		a.kill()
+		s.succeed(b, 1, 30*time.Second)
+		require.Equal(t, content(0, length), room)
+	}
+}

@@ -139,6 +139,8 @@ func (c *Channel) Close(now packet.Time, e Ending) {
 			m.detach()
 			m.rewind()
 			l.opts.Route(&m.flow).add(m)
+		case m.hasPulledAll():
+			m.finish(core.OK)
 		default:
 			m.finish(status)
 		}
@@ -149,9 +151,12 @@ func (c *Channel) Close(now packet.Time, e Ending) {
 		c.forget(r)
 	}
 	for d := c.deferrals.Front(); d != nil; d = c.deferrals.Front() {
-		if e.Status == core.OK {
+		switch {
+		case e.Status == core.OK:
 			d.orphan(now)
-		} else {
+		case d.request != nil && d.request.hasPulledAll():
+			d.finish(core.OK)
+		default:
 			d.finish(status)
 		}
 	}

@@ -107,6 +107,12 @@ func (d *deferral) leaveOrigin() {
 	}
 }
 
+// hasPulledAll reports whether m is a rendezvous read that has all its data, if
+// not every ACK. The sender may then have reported success, and gone.
+func (m *message) hasPulledAll() bool {
+	return m.kind == summons && m.isRead() && m.code == wire.CodeNull && m.placed >= m.length
+}
+
 func (m *message) finishSummons(status core.Status) {
 	d := m.deferral
 	if d == nil {

@@ -48,11 +48,11 @@ func (c *Channel) serveRead(r *inbound, q *Request, size uint32, reply *pds.Repl
 	case size > uint32(l.payloadLimit(&c.peer)):
 		l.failPull(r, core.PathMTU)
 		r.fail(wire.CodeUnsupportedSize, core.PathMTU)
-	case r.length > ackDataLimit || !h.SOM || !h.EOM:
+	case r.length > ackDataLimit || !h.SOM || !h.EOM,
+		offer != nil && size > 0: // nothing would tell the send that data in an ACK had arrived
 		c.queueReturn(r, q, size)
 	case offer != nil:
-		reply.Data = l.fetched[:size]
-		offer.op.Gather(reply.Data, int(r.offset))
+		reply.Data = l.fetched[:0]
 		offer.resume(core.OK, 0)
 	default:
 		reply.Data = l.fetched[:size]
