@@ -56,7 +56,7 @@ func drain(ep *Endpoint) []Completion {
 func TestPeersKeepTheirHandlesAsTheTableGrows(t *testing.T) {
 	const peers = 10 * peersPerPage
 	ep, _ := newEndpoint(EndpointOptions{}, peers)
-	n := ep.Node()
+	n := ep.node
 	for i := 1; i <= peers; i++ {
 		s := source(i)
 		require.Equal(t, Peer(i), n.PeerOf(&s))

@@ -161,8 +161,8 @@ func BenchmarkBatchedMessages(b *testing.B) {
 	c.a.opts.Burst = 64 << 10
 	for n := 0; n < b.N; n += batch {
 		for range batch {
-			c.b.ep.Post(&core.Request{Kind: core.Receive, Flags: core.Tagged, Buffer: c.data[:]}, nil)
-			c.a.ep.Post(&core.Request{Kind: core.Send, Flags: core.Tagged, Peer: 1, Buffer: c.data[:]}, nil)
+			_ = c.b.ep.Post(&core.Request{Kind: core.Receive, Flags: core.Tagged, Buffer: c.data[:]}, nil)
+			_ = c.a.ep.Post(&core.Request{Kind: core.Send, Flags: core.Tagged, Peer: 1, Buffer: c.data[:]}, nil)
 		}
 		for done := 0; done < 2*batch; done += c.a.ep.Poll(c.done) + c.b.ep.Poll(c.done) {
 			c.now += 10_000

@@ -2,6 +2,7 @@ package rail
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -98,8 +99,8 @@ func (c *crew) help() {
 		c.asleep.Add(-1)
 		for busyAt := time.Now(); time.Since(busyAt) < restAfter; {
 			// The caller starts from the other end.
-			for i := len(c.lanes) - 1; i >= 0; i-- {
-				if c.lanes[i].take() {
+			for _, l := range slices.Backward(c.lanes) {
+				if l.take() {
 					busyAt = time.Now()
 				}
 			}

@@ -15,9 +15,10 @@ import (
 // packet. Its match bits are the digest of the rails that its sender takes the
 // receiver to have, its header data is 1 if it wants an answer, and its payload
 // lists the sender's rails, each as 16 bytes of address and 2 of port.
+const greetingOpcode wire.Opcode = 0x30
+
 const (
-	greetingOpcode wire.Opcode = 0x30
-	railLen                    = 18
+	railLen = 18
 
 	greetFirst = 20 * time.Millisecond // until it is answered
 	greetAgain = time.Second           // in case the peer has restarted
