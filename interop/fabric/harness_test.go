@@ -62,6 +62,9 @@ func providerEnv(t *testing.T, more ...string) []string {
 	}, more...)
 }
 
+// Without this, processes on one address talk through shared memory.
+const overUDP = "FI_UET_LINK=udp"
+
 // logged makes the provider report its choices and, on closing, its counters.
 var logged = []string{"FI_LOG_LEVEL=info", "FI_LOG_PROV=uet"}
 

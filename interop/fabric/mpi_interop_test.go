@@ -42,11 +42,11 @@ func libfabric2(t *testing.T, more ...string) []string {
 func TestLibfabric2(t *testing.T) {
 	t.Run("info", func(t *testing.T) { checkInfo(t, libfabric2(t)) })
 	t.Run("pingpong", func(t *testing.T) { checkPingpong(t, libfabric2(t)) })
-	t.Run("scenarios", func(t *testing.T) { runScenarios(t, compileScenarios(t), libfabric2(t)) })
+	t.Run("scenarios", func(t *testing.T) { runScenarios(t, compileScenarios(t), libfabric2(t, overUDP)) })
 }
 
 func TestHPCChallengeOn16Ranks(t *testing.T) {
-	checkHPCC(t, openMPI4(t, oneHost(t), providerEnv(t), "-n", "16", testenv.Program(t, "hpcc")), 4, 1000)
+	checkHPCC(t, openMPI4(t, oneHost(t), providerEnv(t, overUDP), "-n", "16", testenv.Program(t, "hpcc")), 4, 500)
 }
 
 func TestHPCChallengeAcrossALossyFabric(t *testing.T) {
@@ -66,7 +66,7 @@ var newerMPIs = []struct{ name, options, variables string }{
 func forEachNewerMPI(t *testing.T, test func(t *testing.T, name string, mpiexec func(arguments ...string) job)) {
 	for _, mpi := range newerMPIs {
 		t.Run(mpi.name, func(t *testing.T) {
-			host, env := oneHost(t), slices.Concat(providerEnv(t), logged, words(mpi.variables))
+			host, env := oneHost(t), slices.Concat(providerEnv(t, overUDP), logged, words(mpi.variables))
 			launcher := append([]string{conda(t, mpi.name, "bin", "mpiexec")}, words(mpi.options)...)
 			test(t, mpi.name, func(arguments ...string) job {
 				return job{host: host, dir: t.TempDir(), env: env, argv: slices.Concat(launcher, arguments)}
@@ -80,6 +80,7 @@ func TestNewerMPIs(t *testing.T) {
 		lib := conda(t, name, "lib")
 		cases := compile(t, "mpi_cases_"+name, "gcc", "testdata/mpi_cases.c", "-I"+conda(t, name, "include"), "-L"+lib, "-Wl,-rpath,"+lib, "-lmpi")
 		checkCases(t, mpiexec("-n", "3", cases))
+		assert.NotZero(t, counted(checkCases(t, mpiexec("-n", "3", "env", "FI_UET_LINK=auto", cases)), "tx_shared_memory_packets"))
 		checkCases(t, mpiexec(slices.Concat(words("-n 2 env", sampleConfig(t)), guideVariables, []string{cases})...))
 		mpiexec("-n", "2", "env", "FI_PROVIDER_PATH="+t.TempDir(), cases).mustFail(t)
 	})

@@ -57,8 +57,13 @@ func checkCases(t *testing.T, run job) string {
 }
 
 func TestOpenMPI(t *testing.T) {
-	host, env, cases := oneHost(t), providerEnv(t), compileCases(t)
-	t.Run("defaults", func(t *testing.T) { checkCases(t, openMPI4(t, host, env, "-n", "3", cases)) })
+	host, env, cases := oneHost(t), providerEnv(t, overUDP), compileCases(t)
+	t.Run("UDP", func(t *testing.T) {
+		assert.Zero(t, counted(checkCases(t, openMPI4(t, host, env, "-n", "3", cases)), "tx_shared_memory_packets"))
+	})
+	t.Run("shared memory", func(t *testing.T) {
+		assert.NotZero(t, counted(checkCases(t, openMPI4(t, host, providerEnv(t), "-n", "3", cases)), "tx_shared_memory_packets"))
+	})
 	t.Run("sample configuration", func(t *testing.T) {
 		checkCases(t, openMPI4(t, host, slices.Concat(env, guideVariables, []string{sampleConfig(t)}), "-n", "2", cases))
 	})
@@ -99,7 +104,7 @@ func acrossHosts(t *testing.T, l *lab.Lab, env []string, ranks []int, program ..
 
 func TestNetPIPEIntegrity(t *testing.T) {
 	argv := words("-n 2", testenv.Program(t, "NPopenmpi"), "-i", "-u", "1048576", "-n", "10")
-	out := openMPI4(t, oneHost(t), providerEnv(t), argv...).mustSucceed(t)
+	out := openMPI4(t, oneHost(t), providerEnv(t, overUDP), argv...).mustSucceed(t)
 	assert.Equal(t, 36, strings.Count(out, "Integrity check passed"))
 	assert.Greater(t, counted(out, "rx_total_bytes"), uint64(20<<20))
 }
@@ -125,5 +130,5 @@ func checkHPCC(t *testing.T, run job, side, order int) {
 }
 
 func TestHPCChallenge(t *testing.T) {
-	checkHPCC(t, openMPI4(t, oneHost(t), providerEnv(t), "-n", "4", testenv.Program(t, "hpcc")), 2, 500)
+	checkHPCC(t, openMPI4(t, oneHost(t), providerEnv(t, overUDP), "-n", "4", testenv.Program(t, "hpcc")), 2, 500)
 }

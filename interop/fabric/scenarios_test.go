@@ -46,8 +46,9 @@ func compileScenarios(t *testing.T) string {
 }
 
 func TestScenarios(t *testing.T) {
-	env := providerEnv(t)
-	runScenarios(t, compileScenarios(t), env)
+	env, program := providerEnv(t), compileScenarios(t)
+	t.Run("UDP", func(t *testing.T) { runScenarios(t, program, append(env, overUDP)) })
+	t.Run("shared memory", func(t *testing.T) { runScenarios(t, program, env) })
 }
 
 func TestDeviceMemoryOnAMockDriver(t *testing.T) {

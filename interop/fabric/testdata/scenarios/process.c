@@ -33,6 +33,7 @@ static void *handler_of(int number)
 SCENARIO(an_unused_provider_changes_nothing)
 {
 	unsetenv("FI_UET_BIND");
+	unsetenv("FI_UET_LINK");
 	unsetenv("FI_PROVIDER");
 	void *before[NSIG];
 	for (int i = 1; i <= SIGSYS; i++)
