@@ -22,6 +22,7 @@ type FEP struct {
 	config  Config
 	info    Info
 	monitor *monitor
+	closing sync.Once
 
 	mu      sync.Mutex // guards all below
 	closed  bool
@@ -147,12 +148,13 @@ const linger = time.Second
 // Close closes every endpoint and region and releases the port. It first closes
 // its PDCs, for a second at most, so that no peer is left resending a packet
 // whose last acknowledgement was lost.
-func (f *FEP) Close() error {
+func (f *FEP) Close() (err error) {
+	f.closing.Do(func() { err = f.close() })
+	return err
+}
+
+func (f *FEP) close() error {
 	f.mu.Lock()
-	if f.closed {
-		f.mu.Unlock()
-		return nil
-	}
 	f.closed = true
 	for _, ep := range slices.Clone(f.node.Endpoints()) {
 		ep.Close()

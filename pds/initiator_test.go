@@ -151,3 +151,12 @@ func TestDisownedCloseIsResentAsAClose(t *testing.T) {
 	command := p.one("the Close").Control
 	require.True(t, command.ControlType == wire.ControlCloseCommand && command.Retx && command.PSN == first.Add(1))
 }
+
+func TestSilenceDoesNotCountAgainstThePath(t *testing.T) {
+	p := newPeer(t)
+	p.open(RUD, 2)
+	timeout := p.layer.opts.PeerTimeout
+	p.now = p.now.Add(timeout - 1)
+	p.ack(wire.Ack{CackPSN: first.Add(-1), AckPSNOffset: 2})
+	require.Equal(t, p.now.Add(timeout), p.pdc.failAt())
+}

@@ -139,6 +139,11 @@ func (p *PDC) beginWait(now packet.Time) {
 }
 
 func (p *PDC) hear(now packet.Time) {
+	if now.Sub(p.quietSince) > p.layer.opts.PeerTimeout/5 && p.mode != RUDI {
+		// One end was stopped or cut off, which says nothing against the path.
+		// RUDI, which cannot probe, is silent anyway.
+		p.tx.progressAt, p.tx.untouched = now, false
+	}
 	p.heardAt, p.quietSince = now, now
 	p.touch()
 }
