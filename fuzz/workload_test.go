@@ -129,6 +129,14 @@ func (w *world) planMishaps() (longest time.Duration) {
 			w.after(w.drawMoment()+d.duration(time.Microsecond, 10*time.Millisecond), func() { h.restart(orderly) })
 		}
 		longest = 10 * time.Millisecond
+	case 6: // the whole job is suspended, which is nobody's silence
+		stop := d.duration(bearablePartition, 2*time.Minute)
+		longest = stop
+		w.after(w.drawMoment()+d.duration(time.Microsecond, 10*time.Millisecond), func() {
+			for _, h := range w.hosts {
+				h.stoppedUntil = w.now.Add(stop)
+			}
+		})
 	}
 	if d.oneIn(6) {
 		pause := d.duration(time.Microsecond, time.Minute)
