@@ -29,7 +29,7 @@ func lossless(k contender) contender {
 }
 
 func allCases() []benchCase {
-	return slices.Concat(streamCases(), smallMessageCases(), congestionCases(), providerCases())
+	return slices.Concat(streamCases(), []benchCase{encryptedCase()}, smallMessageCases(), congestionCases(), providerCases())
 }
 
 func streamCases() []benchCase {

@@ -2,8 +2,9 @@
 // frames as UET's, with their CRC and one copy at each end, and a credit
 // window, but no sequencing, matching, recovery or congestion control.
 //
-//	ceiling udp|xdp stream|latency BYTES SECONDS OWN_IP [SERVER_IP]
+//	ceiling udp|xdp[+gcm] stream|latency BYTES SECONDS OWN_IP [SERVER_IP]
 //
+// With +gcm, AES-256-GCM takes the place of the copies and the CRC.
 // The client prints uetperf's JSON. The server runs until it is killed.
 package main
 
@@ -16,6 +17,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/uet-go/uet/internal/counter"
@@ -37,6 +39,8 @@ const (
 type end struct {
 	link     packet.Link
 	framer   *frame.Framer
+	sealer   *sealer // nil, or used in place of the framer
+	overhead int     // that either adds to a packet
 	batch    packet.Batch
 	arrivals [64]packet.Arrival
 	route    packet.Route
@@ -55,7 +59,7 @@ func main() {
 
 func run(args []string) error {
 	if len(args) != 5 && len(args) != 6 {
-		return errors.New("usage: ceiling udp|xdp stream|latency BYTES SECONDS OWN_IP [SERVER_IP]")
+		return errors.New("usage: ceiling udp|xdp[+gcm] stream|latency BYTES SECONDS OWN_IP [SERVER_IP]")
 	}
 	size, err1 := strconv.Atoi(args[2])
 	duration, err2 := time.ParseDuration(args[3] + "s")
@@ -64,7 +68,7 @@ func run(args []string) error {
 	if err := errors.Join(err1, err2, err3, err4); err != nil {
 		return err
 	}
-	e, err := open(link.Kind(args[0]), own, size)
+	e, err := open(args[0], own, size)
 	if err != nil {
 		return err
 	}
@@ -82,15 +86,22 @@ func run(args []string) error {
 	return nil
 }
 
-func open(kind link.Kind, own netip.Addr, size int) (*end, error) {
+func open(name string, own netip.Addr, size int) (*end, error) {
+	kind, sealed := strings.CutSuffix(name, "+gcm")
 	counters := new(counter.Set)
-	l, _, err := link.Open(link.Options{Kind: kind, Bind: own, Counters: counters})
+	l, _, err := link.Open(link.Options{Kind: link.Kind(kind), Bind: own, Counters: counters})
 	if err != nil {
 		return nil, err
 	}
 	e := &end{link: l, buffer: slices.Repeat([]byte{0x5a}, size), payload: packet.MaxPayload}
 	e.framer = frame.New(frame.Options{Link: l.Info(), CRC: true, Counters: counters})
-	for headerLen+e.payload+e.framer.Overhead() > l.Info().MaxDatagram {
+	if e.overhead = e.framer.Overhead(); sealed {
+		e.overhead = sealOverhead
+		if e.sealer, err = newSealer(); err != nil {
+			return nil, errors.Join(err, l.Close())
+		}
+	}
+	for headerLen+e.payload+e.overhead > l.Info().MaxDatagram {
 		e.payload /= 2
 	}
 	e.payload = min(e.payload, size)
@@ -104,7 +115,11 @@ func (e *end) queue(position uint64, payload []byte) {
 }
 
 func (e *end) flush() {
-	e.framer.Send(e.link, &e.batch)
+	if e.sealer != nil {
+		e.sealer.send(e.link, &e.batch)
+	} else {
+		e.framer.Send(e.link, &e.batch)
+	}
 	e.link.Flush()
 	e.batch.Reset()
 }
@@ -113,7 +128,11 @@ func (e *end) flush() {
 func (e *end) poll(deliver func(*packet.In)) bool {
 	n := e.link.Receive(e.arrivals[:])
 	for i := range n {
-		e.framer.Receive(&e.arrivals[i], deliver)
+		if e.sealer != nil {
+			e.sealer.receive(&e.arrivals[i], e.piece, deliver)
+		} else {
+			e.framer.Receive(&e.arrivals[i], deliver)
+		}
 	}
 	return n > 0
 }
@@ -127,7 +146,7 @@ func (e *end) piece(position uint64) []byte {
 func (e *end) serve() {
 	place := func(in *packet.In) {
 		position := binary.BigEndian.Uint64(in.Bytes)
-		n := uint64(copy(e.piece(position), in.Bytes[headerLen:]))
+		n := uint64(copy(e.piece(position), in.Bytes[headerLen:]) + len(in.Payload))
 		e.position, e.arrived, e.route.To = max(e.position, position+n), e.arrived+n, in.From
 	}
 	for {
@@ -140,7 +159,7 @@ func (e *end) serve() {
 
 func (e *end) stream(duration time.Duration) string {
 	info := e.link.Info()
-	run := min(64, max(info.Burst/(headerLen+e.payload+e.framer.Overhead()), 1))
+	run := min(64, max(info.Burst/(headerLen+e.payload+e.overhead), 1))
 	if info.Burst == 0 {
 		run = 32 // a batch still shares one system call
 	}
