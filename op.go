@@ -73,6 +73,10 @@ const (
 	// More on the last operation of a Post says that another Post follows at
 	// once. Sending waits for that, so that the two share system calls.
 	More = core.More
+	// Unhurried says that nothing waits for a send's completion. The data leaves
+	// as soon as ever, but sends in quick succession share an acknowledgement, so
+	// the completion may come some hundreds of microseconds late.
+	Unhurried = core.Unhurried
 )
 
 // Limits on one operation.

@@ -32,6 +32,7 @@ const (
 type driver struct {
 	epoch    time.Time
 	now      packet.Time // when the present batch was received
+	due      packet.Time // the engine's deadline when it last sent; asking again would delay a reply
 	activeAt packet.Time // when a packet last came or went
 	deliver  func(*packet.In)
 	out      packet.Batch
@@ -87,6 +88,7 @@ func (f *FEP) posted() {
 		f.sendControl()
 	}
 	f.link.Flush()
+	f.due = f.engine.Deadline()
 	f.leave(false)
 }
 
@@ -98,7 +100,7 @@ func (f *FEP) receive() (bytes int) {
 			bytes, f.activeAt = bytes+n, f.now
 			f.engine.EndBatch(f.now)
 		}
-		if f.now < f.engine.Deadline() {
+		if f.now < f.due || f.now < f.engine.Deadline() {
 			return bytes
 		}
 		if n == 0 && f.linkReadAt == f.now {
@@ -117,6 +119,7 @@ func (f *FEP) flush(now packet.Time) {
 	f.transmit(now)
 	f.sendControl()
 	f.link.Flush()
+	f.due = f.engine.Deadline()
 }
 
 func (f *FEP) transmit(now packet.Time) (sent int) {

@@ -83,12 +83,13 @@ func (c *Context) PickEntropy(now packet.Time) packet.Entropy {
 	}
 }
 
-// Adopt offers a path that the peer has just used. If the context has nothing in
-// flight and is free to take it, it does, and returns the value to go by.
-func (c *Context) Adopt(echoed packet.Entropy) (packet.Entropy, bool) {
+// Adopt offers a path that the peer has just used. If the context is free to take
+// it, and is on it already or has nothing in flight, it does, and returns the
+// value to go by.
+func (c *Context) Adopt(echoed, present packet.Entropy) (packet.Entropy, bool) {
 	p, offered := &c.paths, c.m.pathOf(echoed)
 	free := c.m.opts.Selector != SinglePath && c.m.opts.Paths == maxPaths
-	if !free || c.inFlight > 0 || p.recovering || p.penalty[offered] > 0 {
+	if !free || c.inFlight > 0 && packet.Entropy(offered) != present || p.recovering || p.penalty[offered] > 0 {
 		return 0, false
 	}
 	p.pinned, p.steering.paying = offered, false

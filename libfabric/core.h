@@ -64,6 +64,7 @@ struct core_op {
 	enum fi_op atomic;
 	core_peer peer;
 	bool ordered, datagram;
+	bool unhurried; // nothing waits for its completion
 };
 
 struct core_completion {

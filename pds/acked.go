@@ -139,7 +139,7 @@ func (p *PDC) settleNamed(t *tally, s seq, retx, final bool) (witness sent, rtt 
 		p.layer.counters[counter.TxResendsSpurious]++
 		tx.distrust = distrustFor
 	}
-	if e.fate == inFlight && (e.resends == 0 && !retx || e.resends == 1 && retx) {
+	if e.fate == inFlight && e.wants != laterAck && (e.resends == 0 && !retx || e.resends == 1 && retx) {
 		witness, rtt = *e, max(t.now.Sub(e.at), 1)
 		tx.noteDelivered(e.serial)
 	}
@@ -164,7 +164,7 @@ func (p *PDC) settle(t *tally, s seq, to fate) {
 		if e.resends == 0 {
 			tx.noteDelivered(e.serial)
 		}
-		if e.size > 0 && (t.bytes == 0 || t.entropy != e.entropy) {
+		if e.size > 0 && e.wants != laterAck && (t.bytes == 0 || t.entropy != e.entropy) {
 			t.entropy = e.entropy
 			p.reportPath(t.now, e)
 		}
@@ -202,7 +202,7 @@ func (p *PDC) takeSack(t *tally, from seq, bitmap uint64, named seq, witness *se
 	for s := first; s < last; s++ {
 		switch e := tx.at(s); {
 		case e.fate == answered || e.fate == received:
-		case bitmap>>uint(s-from)&1 != 0 && !e.explicit:
+		case bitmap>>uint(s-from)&1 != 0 && e.wants != ownResponse:
 			p.settle(t, s, received)
 		case infer && s != named && e.fate == inFlight && e.entropy == witness.entropy && int32(e.serial-witness.serial) < 0:
 			p.lose(t.now, s, counter.TxResendsInferred)

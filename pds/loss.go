@@ -128,7 +128,7 @@ func (p *PDC) lose(now packet.Time, s seq, cause counter.ID) {
 	timeout := cause == counter.TxResendsTimeout || p.mode == ROD && cause == counter.TxResendsInferred
 	p.congestion.OnLoss(now, cms.Loss{Bytes: int(e.size), Entropy: e.entropy, SentAt: e.at, Timeout: timeout})
 	p.markLost(s)
-	if p.mode == ROD && !e.explicit {
+	if p.mode == ROD && e.wants != ownResponse {
 		p.withdrawFrom(now, s)
 	}
 }
@@ -192,6 +192,10 @@ func (p *PDC) probe(now packet.Time) {
 		} else {
 			p.askForResponse()
 		}
+	case tx.probes == 1 && tx.flying > 0 && p.state == established && tx.at(tx.last()).wants == laterAck:
+		// It asked for no ACK. Asking on its own path draws one, or shows it lost.
+		p.layer.counters[counter.TxProbes]++
+		p.emitControlOn(&wire.Control{ControlType: wire.ControlAckRequest, AckRequest: true, PSN: p.psn(tx.last())}, packet.NoTrim, tx.at(tx.last()).entropy)
 	case tx.probes <= tailResends && tx.flying > 0 && tx.at(oldest).size > 0 && (tx.flying == 1 || p.state == syn || p.mode == RUDI):
 		p.layer.counters[counter.TxResendsTail]++
 		p.withdraw(oldest)

@@ -95,6 +95,9 @@ func (p *PDC) retry(now packet.Time, h *wire.Nack, s seq) {
 	case wire.NackProcessing:
 		return // the timers ask again
 	case wire.NackNotReceived, wire.NackAckWithData:
+		if e.fate == inFlight && e.wants == laterAck {
+			p.lose(now, s, counter.TxResendsTail)
+		}
 		if e.fate == received {
 			p.resend(now, s)
 		}

@@ -92,6 +92,9 @@ func (p *PDC) Ordered() bool { return p.mode == ROD }
 // reference to an ended PDC once NextChanged has returned it.
 func (p *PDC) Ended() End { return p.ended }
 
+// Changed reports whether NextChanged is going to return the PDC.
+func (p *PDC) Changed() bool { return p.touched.Listed() }
+
 // Draining reports whether the PDC is about to close, so that new messages
 // should go on another.
 func (p *PDC) Draining() bool { return p.draining }

@@ -31,8 +31,17 @@ type sent struct {
 	fate       fate
 	resends    uint8
 	timeouts   uint8
-	explicit   bool // only its own response will do, not a selective ACK
+	wants      want
 }
+
+// A want is the kind of answer that a packet is to get.
+type want uint8
+
+const (
+	anyAck      want = iota
+	ownResponse      // a selective ACK will not do
+	laterAck         // it shares a later packet's, so its age is no round trip
+)
 
 func (s *sent) control() wire.ControlType { return wire.ControlType(s.cookie) }
 
@@ -54,6 +63,9 @@ func (r *ring) holds(s seq) bool { return s >= r.base && s < r.next }
 
 // first returns the packet that has been in flight the longest.
 func (r *ring) first() seq { return r.base + seq(r.oldest-uint16(r.base)) }
+
+// last returns the packet in flight that was sent last.
+func (r *ring) last() seq { return r.base + seq(r.newest-uint16(r.base)) }
 
 func (r *ring) push(pool *ringPool) seq {
 	if r.unanswered() == len(r.slots) {

@@ -50,6 +50,8 @@ type Packet struct {
 	// Explicit says that the response carries data, so that a selective ACK
 	// does not settle the packet.
 	Explicit bool
+	// Unhurried says that nothing waits for the packet's ACK.
+	Unhurried bool
 	// Last says that no packet may follow soon, so that this one needs an ACK.
 	Last bool
 	// Backlog is the bytes still waiting, and CCC the name of the congestion
@@ -121,7 +123,15 @@ func (p *PDC) Send(now packet.Time, b []byte, pkt *Packet) {
 	if resend {
 		e.resends = min(e.resends, math.MaxUint8-1) + 1
 	} else {
-		*e = sent{cookie: pkt.Cookie, explicit: pkt.Explicit}
+		*e = sent{cookie: pkt.Cookie}
+	}
+	switch {
+	case pkt.Explicit:
+		e.wants = ownResponse
+	case pkt.Unhurried && !pkt.Last && !resend:
+		e.wants = laterAck
+	default:
+		e.wants = anyAck
 	}
 	e.size, e.entropy = uint16(pkt.Length+l.opts.Overhead), pkt.Entropy
 	p.launch(now, s)

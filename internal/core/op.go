@@ -39,6 +39,7 @@ const (
 	Discard
 	Released // only in completions
 	More
+	Unhurried
 )
 
 // A Request is an operation as the application posts it. The root package's Op

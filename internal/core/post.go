@@ -11,7 +11,7 @@ const MaxVector = 64
 const transmitFlags = Ordered | Fence | DeliveryComplete
 
 var allowedFlags = [...]Flags{
-	Send:        transmitFlags | Tagged | WithData | Copy | MatchComplete | Datagram,
+	Send:        transmitFlags | Tagged | WithData | Copy | MatchComplete | Datagram | Unhurried,
 	Receive:     Tagged | MultiReceive | Claim | Discard,
 	Peek:        Tagged | Claim | Discard,
 	Write:       transmitFlags | WithData | Copy | Idempotent,

@@ -16,6 +16,8 @@ import (
 type conn struct {
 	flow      ses.Flow // only Peer is set if the peer opened it
 	open      bool
+	unasked   uint8 // packets since one asked for an ACK
+	untimed   bool  // reviewed since its timers were set
 	entropy   packet.Entropy
 	burstLeft int32 // bytes that may still go on that entropy value
 	routed    table.Link[conn]
@@ -130,7 +132,7 @@ func (e *Engine) openWaiting(now packet.Time) {
 	}
 }
 
-// review brings a conn's place in the queues and its timer up to date.
+// review brings a conn's place in the queues up to date.
 func (e *Engine) review(now packet.Time, c *conn) {
 	if !c.open || c.pdc.Ended() != 0 {
 		return
@@ -140,18 +142,33 @@ func (e *Engine) review(now packet.Time, c *conn) {
 	if busy && c.governor == nil {
 		e.govern(now, c)
 	}
-	at := packet.Never
 	if g := c.governor; g != nil {
 		e.schedule(c)
 		e.unblock(g)
-		at = e.governorDeadline(now, c)
+		if e.credit {
+			e.askForCredit(now, c)
+		}
 	}
-	if at = min(at, c.pdc.Deadline()); busy {
-		e.timers.NoLaterThan(&c.timer, at)
-	} else {
-		e.timers.Stop(&c.timer)
-		e.idleTimers.NoLaterThan(&c.idleTimer, at)
+	if !c.untimed {
+		c.untimed, e.untimed = true, append(e.untimed, c)
 	}
+}
+
+// setTimers catches up with the reviews. One message draws several, and none of
+// them need delay it.
+func (e *Engine) setTimers() {
+	for i, c := range e.untimed {
+		if e.untimed[i], c.untimed = nil, false; c.pdc.Ended() != 0 {
+			continue
+		}
+		if at := min(e.governorDeadline(c), c.pdc.Deadline()); c.channel.Busy() {
+			e.timers.NoLaterThan(&c.timer, at)
+		} else {
+			e.timers.Stop(&c.timer)
+			e.idleTimers.NoLaterThan(&c.idleTimer, at)
+		}
+	}
+	e.untimed = e.untimed[:0]
 }
 
 func (e *Engine) expire(now packet.Time, c *conn) {

@@ -55,7 +55,7 @@ func (e *Engine) govern(now packet.Time, c *conn) {
 			c.governor.Fix(e.opts.LocalWindow)
 		}
 	}
-	c.sentAt, c.burstLeft = now, 0
+	c.sentAt, c.burstLeft, c.unasked = now, 0, 0
 	c.pdc.Govern(&c.governor.Context)
 }
 
@@ -88,23 +88,31 @@ func (e *Engine) backlog(c *conn) int {
 	return c.channel.Backlog() + c.pdc.Lost()*e.opts.Congestion.MTU
 }
 
-// governorDeadline asks for credit if that is due, and returns when
-// expireGovernor has something to do.
-func (e *Engine) governorDeadline(now packet.Time, c *conn) packet.Time {
+// askForCredit sends a credit request if one is due, and notes when to repeat it.
+func (e *Engine) askForCredit(now packet.Time, c *conn) {
 	g := c.governor
-	switch {
-	case !e.credit && !c.channel.Busy():
-		return c.sentAt.Add(governorLife)
-	case !c.blocked || !g.StarvedOfCredit():
+	if !c.blocked || !g.StarvedOfCredit() {
 		g.askAt, g.asks = 0, 0
-		return packet.Never
-	case g.NeedsCreditRequest(e.backlog(c)):
+		return
+	}
+	if g.NeedsCreditRequest(e.backlog(c)) {
 		c.pdc.RequestCredit(g.id, e.backlog(c))
 	}
 	if g.askAt == 0 {
 		g.askAt = now.Add(min(g.Timing().Timeout, maxAskGap))
 	}
-	return g.askAt
+}
+
+// governorDeadline returns when expireGovernor has something to do.
+func (e *Engine) governorDeadline(c *conn) packet.Time {
+	switch g := c.governor; {
+	case g != nil && g.askAt != 0:
+		return g.askAt
+	case g != nil && !e.credit && !c.channel.Busy():
+		return c.sentAt.Add(governorLife)
+	default:
+		return packet.Never
+	}
 }
 
 func (e *Engine) expireGovernor(now packet.Time, c *conn) {

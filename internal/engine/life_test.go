@@ -285,3 +285,22 @@ func TestRestartTokensWorkInEitherOrder(t *testing.T) {
 		require.Equal(t, swap, high != offered)
 	}
 }
+
+func TestUnhurriedSendsShareAcksAndStillComplete(t *testing.T) {
+	for _, loss := range []float64{0, 0.1} {
+		const count = 100
+		n, a, b := pair(t, Options{Burst: 64 << 10})
+		n.loss = loss
+		for range count {
+			b.post(t, core.Request{Kind: core.Receive})
+			a.post(t, core.Request{Kind: core.Send, Flags: core.Unhurried, Peer: a.peer(b)})
+			n.run(2 * hop)
+		}
+		n.succeed(b, count)
+		n.succeed(a, count)
+		if loss == 0 {
+			require.Less(t, b.count(counter.TxAcks), uint64(count/8))
+			require.Zero(t, a.count(counter.TxResends))
+		}
+	}
+}

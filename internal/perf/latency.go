@@ -27,6 +27,9 @@ func (r *rally) run(ctx context.Context) (Result, error) {
 	switch r.kind {
 	case uet.Send:
 		parts = 2
+		if !r.Verify {
+			r.template.Flags |= uet.Unhurried // as perftest's are unsignalled
+		}
 	case uet.Write:
 		parts = 2
 		r.template.Flags |= uet.WithData // tells the peer that it has landed
@@ -109,6 +112,12 @@ func (r *rally) hit(ctx context.Context) error {
 	}
 	r.ours.Count++
 	r.incomplete++
+	// The used receives can be posted again while the operation travels.
+	last := len(r.batch) - 1
+	if _, err := r.s.Data.Post(r.batch[last:]...); err != nil {
+		return err
+	}
+	r.batch = r.batch[:last]
 	return r.flush()
 }
 
@@ -119,7 +128,7 @@ func (r *rally) drain(ctx context.Context, allowed int) (err error) {
 	return err
 }
 
-// poll leaves a used receive queued, to be posted along with the next operation.
+// poll leaves a used receive queued, to be posted after the next operation.
 func (r *rally) poll(ctx context.Context) error {
 	done, err := r.s.Poll(ctx, r.completions[:])
 	for i := 0; err == nil && i < len(done); i++ {

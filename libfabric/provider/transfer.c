@@ -79,6 +79,11 @@ static int prepare_receive(const struct endpoint *ep, struct call *call)
 	return op->peer ? 0 : -FI_EINVAL;
 }
 
+static bool is_injected(uint64_t flags)
+{
+	return (flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT;
+}
+
 static int prepare_transmit(const struct endpoint *ep, struct call *call)
 {
 	struct core_op *op = &call->op;
@@ -91,6 +96,7 @@ static int prepare_transmit(const struct endpoint *ep, struct call *call)
 	if (ep->datagram && total_length(op->iov, op->iov_count) > DATAGRAM_SIZE)
 		return -FI_EMSGSIZE;
 	op->datagram = ep->datagram;
+	op->unhurried = is_injected(op->flags) && op->flags & FI_SEND && !ep->counters[COUNT_SEND];
 	op->ordered = ep->order & (op->flags & FI_SEND ? SEND_ORDERS : op->flags & FI_RMA ? RMA_ORDERS : ATOMIC_ORDERS);
 	op->peer = av_peer(ep->av, call->address);
 	return op->peer ? 0 : -FI_EINVAL;
@@ -114,11 +120,6 @@ static int prepare(const struct endpoint *ep, struct call *call)
 		if (!call->op.iov[i].iov_base && call->op.iov[i].iov_len)
 			error = -FI_EINVAL;
 	return error ?: total_length(call->op.iov, call->op.iov_count) > SSIZE_MAX ? -FI_EMSGSIZE : 0;
-}
-
-static bool is_injected(uint64_t flags)
-{
-	return (flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT;
 }
 
 static int post(struct endpoint *ep, struct request *request, struct call *call)
