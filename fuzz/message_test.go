@@ -90,7 +90,7 @@ func (w *world) send(m *message, from *process, length int, datagram bool) {
 	if datagram {
 		o.Flags = core.Datagram
 	} else if !w.calm {
-		o.Flags |= w.maybe(w.maybe(core.MatchComplete))
+		o.Flags |= w.maybe(w.maybe(core.MatchComplete), core.Unhurried)
 	}
 	w.carry(o, length)
 	o.judge = func(done *core.Completion) {
