@@ -13,6 +13,8 @@ BENCH_PACKAGES := $(LAB_PACKAGES) gcc libc6-dev iperf3 libfabric-dev libfabric-b
 
 # Build tags that `make test` turns on.
 TEST_TAGS :=
+# Those that `make build` turns on. Without any, the commands need no cgo.
+BUILD_TAGS :=
 
 .DEFAULT_GOAL := build
 .PHONY: help build commands test test-packages demo bench bench-packages bench-tools interop interop-tools fuzz soak lint install deb clean
@@ -25,7 +27,7 @@ help: ## list the targets
 build: commands ## build everything into build/
 
 commands:
-	CGO_ENABLED=0 $(GO) build -trimpath -o build/bin/ ./cmd/...
+	CGO_ENABLED=$(if $(BUILD_TAGS),1,0) $(GO) build -trimpath -tags "$(BUILD_TAGS)" -o build/bin/ ./cmd/...
 
 test-packages:
 	@scripts/need-packages $(TEST_PACKAGES) || echo "Tests that need them will be skipped."
@@ -33,9 +35,10 @@ test-packages:
 test: test-packages ## run the tests; those that need root skip without it
 	$(GO) test -count=1 -timeout 30m -tags "$(TEST_TAGS)" $(ARGS) ./...
 
-demo: commands ## send a file over four lossy paths; without root, over loopback
+demo: ## send a file over four lossy paths; without root, over loopback
+	@CGO_ENABLED=0 $(GO) build -trimpath -o build/demo/ ./cmd/uetctl
 	@[ "$$(id -u)" != 0 ] || scripts/need-packages $(LAB_PACKAGES)
-	@CGO_ENABLED=0 $(GO) run ./internal/demo build/bin/uetctl "$$($(GO) env GOROOT)"
+	@CGO_ENABLED=0 $(GO) run ./internal/demo build/demo/uetctl "$$($(GO) env GOROOT)"
 
 bench-packages:
 	@scripts/need-packages $(BENCH_PACKAGES)

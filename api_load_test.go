@@ -49,10 +49,10 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 					failures++
 				}
 			}
-			for range 20 {
+			for range r.scaled(20) {
 				round()
 			}
-			assert.Zero(r, testing.AllocsPerRun(50, round), name)
+			assert.Zero(r, testing.AllocsPerRun(r.scaled(50)+5, round), name)
 			assert.Zero(r, failures, name)
 		}
 	})
@@ -102,7 +102,7 @@ func TestManyGoroutinesShareEndpoints(t *testing.T) {
 					_, err := a.ReceiveTagged(r.ctx, uet.AnyPeer, tag, echo)
 					assert.NoError(r, err)
 					assert.True(r, bytes.Equal(data, echo))
-					assert.Positive(r, a.FEP().Counters()["tx_total_packets"])
+					assert.Positive(r, a.FEP().Counters()["tx_payload_bytes"])
 				}
 			})
 		}
@@ -128,7 +128,7 @@ func processorTime(r *rig) time.Duration {
 // Both ends are in this process, so the bounds hold for the two together.
 func TestGibibyteWaitsAtItsSender(t *testing.T) {
 	onEveryTransport(t, func(r *rig) {
-		const size, late = 1 << 30, 5 * time.Second
+		size, late := r.scaled(1<<30), 5*time.Second
 		data, room := r.landmarked(size), r.sparse(size)
 		a, b := r.pair(uet.Config{})
 		debug.FreeOSMemory()
@@ -138,7 +138,11 @@ func TestGibibyteWaitsAtItsSender(t *testing.T) {
 		memory, processor = residentBytes(r)-memory, processorTime(r)-processor
 		r.Logf("while waiting: %d KiB more memory, %v of processor time", memory>>10, processor)
 		assert.Less(r, memory, 8<<20)
-		assert.Less(r, processor, late/20)
+		if r.transport.emulated { // where the host's pauses count as our time
+			assert.Less(r, processor, late/2)
+		} else {
+			assert.Less(r, processor, late/20)
+		}
 
 		b.do(uet.Op{Kind: uet.Receive, Buffer: room})
 		a.finish(1)
@@ -149,7 +153,8 @@ func TestGibibyteWaitsAtItsSender(t *testing.T) {
 // allToAlls has four ranks, each with a FEP of its own, post many all-to-alls of
 // BF16 values before they wait for any, and check every value.
 func allToAlls(r *rig, repeats int) {
-	const ranks, collectives, values = 4, 256, 262144
+	const ranks, values = 4, 262144
+	collectives := r.scaled(256)
 	const block, element = 2 * values, 2
 	// Every block is a different window on one long run of values.
 	source := noise(block + element*ranks*ranks*collectives*repeats)

@@ -55,8 +55,8 @@ func TestWritesAndReadsOfEverySize(t *testing.T) {
 
 func TestWriteWithDataAboveFourGiB(t *testing.T) {
 	onEveryTransport(t, func(r *rig) {
-		const offset = 1<<32 + 5
-		memory := r.sparse(offset + large)
+		offset := uint64(r.scaled(1<<32) + 5) // RoCE locks all of a region in memory
+		memory := r.sparse(int(offset) + large)
 		a, b := r.pair(uet.Config{})
 		key, read := b.expose(memory, 0).Key(), make([]byte, large)
 		a.do(uet.Op{Kind: uet.Write, Flags: uet.WithData, Data: 8, Key: key, Offset: offset, Buffer: noise(large)})

@@ -326,7 +326,8 @@ func TestCancel(t *testing.T) {
 
 func TestShortQueuePushesBack(t *testing.T) {
 	onEveryTransport(t, func(r *rig) {
-		const size, depth = 64 << 20, 16
+		const depth = 16
+		size := r.scaled(64 << 20)
 		c, limits := uet.Config{PayloadSize: payload}, uet.EndpointConfig{TransmitDepth: depth, ReceiveDepth: depth}
 		a, b := join(r.endpoint(r.open(c), limits), r.endpoint(r.open(c), limits))
 		data, room := noise(size), make([]byte, size)

@@ -11,12 +11,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/uet-go/uet"
-	"github.com/uet-go/uet/internal/testenv"
 )
 
 func TestAddressForms(t *testing.T) {
 	onEveryTransport(t, func(r *rig) {
-		a, b := join(r.node(uet.Config{}), r.node(uet.Config{Bind: testenv.Loopback()}))
+		a, b := join(r.node(uet.Config{}), r.node(uet.Config{Bind: r.address()}))
 		text, err := b.Address().MarshalText()
 		require.NoError(r, err)
 		binary, err := b.Address().MarshalBinary()
@@ -50,7 +49,7 @@ func TestAddressForms(t *testing.T) {
 
 func TestFEPsShareAnAddress(t *testing.T) {
 	onEveryTransport(t, func(r *rig) {
-		c := uet.Config{Bind: testenv.Loopback()}
+		c := uet.Config{Bind: r.address()}
 		nodes := []*node{r.node(c), r.node(c), r.node(c), r.node(uet.Config{})}
 		assert.Equal(r, uint16(4793), nodes[0].Address().AddrPort().Port())
 		for i, a := range nodes {
@@ -94,7 +93,7 @@ func TestBadEndpointConfigs(t *testing.T) {
 			_, err := f.NewEndpoint(c)
 			assert.ErrorIs(r, err, uet.ErrInvalid, c)
 		}
-		_, err := uet.Open(uet.Config{Bind: testenv.Loopback(), PSNWindow: 100})
+		_, err := uet.Open(uet.Config{Bind: r.address(), PSNWindow: 100})
 		assert.ErrorContains(r, err, "psn_window")
 	})
 }
@@ -129,7 +128,7 @@ func TestProfilesLimitWhatEitherEndPosts(t *testing.T) {
 
 func TestSenderStartsFirstAndOutlivesARestart(t *testing.T) {
 	onEveryTransport(t, func(r *rig) {
-		c := uet.Config{Bind: testenv.Loopback()}
+		c := uet.Config{Bind: r.address()}
 		a := r.node(uet.Config{})
 		a.peer = a.add(uet.AddressOf(netip.AddrPortFrom(c.Bind, 0)))
 		a.post(uet.Op{Kind: uet.Send, Buffer: noise(small)})
@@ -154,7 +153,7 @@ func TestSenderStartsFirstAndOutlivesARestart(t *testing.T) {
 func TestAbsentPeerFailsEveryOperation(t *testing.T) {
 	onEveryTransport(t, func(r *rig) {
 		a := r.node(uet.Config{PeerTimeout: 100 * time.Millisecond})
-		a.peer = a.add(uet.AddressOf(netip.AddrPortFrom(testenv.Loopback(), 0)))
+		a.peer = a.add(uet.AddressOf(netip.AddrPortFrom(r.address(), 0)))
 		ops := []uet.Op{
 			{Kind: uet.Send}, {Kind: uet.Send, Flags: uet.Ordered, Buffer: noise(large)}, {Kind: uet.Read, Buffer: noise(medium)},
 			{Kind: uet.Write, Flags: uet.Idempotent, Key: idempotent}, {Kind: uet.Write, Flags: uet.Fence},

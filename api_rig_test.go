@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"math/rand/v2"
+	"net/netip"
 	"testing"
 	"time"
 
@@ -18,16 +19,18 @@ import (
 // The tests in the api_ files use the public API alone, and run once for each
 // of these ways to connect two FEPs.
 var transports = []transport{
-	{"udp", func(c *uet.Config) { c.Link = uet.LinkUDP }},
-	{"shm", func(*uet.Config) {}},
+	{name: "udp", choose: func(c *uet.Config) { c.Link = uet.LinkUDP }},
+	{name: "shm", choose: func(*uet.Config) {}},
 }
 
 // sharedAddress is where the FEPs that use shared memory meet.
 var sharedAddress = testenv.Loopback()
 
 type transport struct {
-	name   string
-	choose func(*uet.Config)
+	name     string
+	choose   func(*uet.Config)
+	address  func(testing.TB) netip.Addr // nil for loopback
+	emulated bool                        // slow, and short of memory
 }
 
 // A rig opens the FEPs of one test.
@@ -40,7 +43,11 @@ type rig struct {
 func onEveryTransport(t *testing.T, test func(r *rig)) {
 	for _, tr := range transports {
 		t.Run(tr.name, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+			patience := 2 * time.Minute
+			if tr.emulated {
+				patience *= 4
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), patience)
 			defer cancel()
 			test(&rig{t, tr, ctx})
 		})
@@ -58,9 +65,25 @@ type node struct {
 	peer uet.Peer
 }
 
+// address returns an IP address that no FEP has.
+func (r *rig) address() netip.Addr {
+	if r.transport.address != nil {
+		return r.transport.address(r)
+	}
+	return testenv.Loopback()
+}
+
+// scaled returns n, or a small part of it on an emulated machine.
+func (r *rig) scaled(n int) int {
+	if r.transport.emulated {
+		return max(n/128, 2)
+	}
+	return n
+}
+
 func (r *rig) open(c uet.Config) *uet.FEP {
 	if !c.Bind.IsValid() {
-		if c.Bind = testenv.Loopback(); r.transport.name == "shm" {
+		if c.Bind = r.address(); r.transport.name == "shm" {
 			c.Bind = sharedAddress
 		}
 	}

@@ -38,7 +38,8 @@ type FEP struct {
 // Info says what a FEP really uses.
 type Info struct {
 	Transports  string // "uet", "verbs" or both, in order of preference
-	Link        string // "udp", "ip" or "xdp"
+	RoCE        string // the device and port, for people; empty without verbs
+	Link        string // "udp", "ip" or "xdp"; "verbs" if there is no UET
 	Mode        string // the link's details, for people
 	Reason      string // why that link
 	Interface   string
@@ -56,8 +57,11 @@ func Open(c Config) (*FEP, error) {
 		return nil, err
 	}
 	f := &FEP{config: c.WithDefaults()}
+	err := chooseVerbsAddress(&f.config)
+	if err != nil {
+		return nil, err
+	}
 	var reason string
-	var err error
 	if f.link, reason, err = link.Open(link.FromConfig(&f.config, &f.node.Counters)); err != nil {
 		return nil, err
 	}

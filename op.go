@@ -153,6 +153,7 @@ const (
 	ErrPeerLost    = core.PeerLost    // it stopped answering
 	ErrPeerReset   = core.PeerReset   // it restarted or closed
 	ErrPathMTU     = core.PathMTU     // only small packets get through
+	ErrMemlock     = core.Memlock     // either end may lock too little memory for RoCE; also from Open and Register
 )
 
 // How the peer failed an operation.

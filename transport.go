@@ -52,6 +52,7 @@ func (f *FEP) openTransports() error {
 		switch t {
 		case TransportVerbs:
 			f.carriers, f.link = []carrier{verbs}, deafLink{f.link}
+			f.info.Link, f.info.Mode, f.info.Congestion, f.info.Warnings = verbs.name, f.info.RoCE, "the device's congestion control", nil
 		case PreferVerbs:
 			f.carriers = []carrier{verbs, uetCarrier}
 		default:

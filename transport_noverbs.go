@@ -1,3 +1,5 @@
+//go:build !verbs
+
 package uet
 
 import (
@@ -7,6 +9,8 @@ import (
 )
 
 const haveVerbs = false
+
+func chooseVerbsAddress(*Config) error { return nil }
 
 func (f *FEP) openVerbs() (core.Sibling, error) {
 	return nil, fmt.Errorf("uet: transport %v needs RoCE, and %w", f.config.Transports, errNoVerbs)

@@ -24,7 +24,7 @@ provider-packages:
 
 # Go knows by itself what is up to date.
 build/lib/libuet-core.so: FORCE | provider-packages
-	CGO_ENABLED=1 $(GO) build -trimpath -buildvcs=false -buildmode=c-shared -ldflags '$(CORE_LDFLAGS)' -o build/core/$(@F) ./libfabric
+	CGO_ENABLED=1 $(GO) build -trimpath -tags "$(BUILD_TAGS)" -buildvcs=false -buildmode=c-shared -ldflags '$(CORE_LDFLAGS)' -o build/core/$(@F) ./libfabric
 	install -C -D build/core/$(@F) $@
 
 build/core/parameters.h: $(wildcard internal/config/*.go libfabric/parameters/*.go)

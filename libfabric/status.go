@@ -44,6 +44,8 @@ func errnoOf(status uet.Status) C.int {
 		return C.FI_EKEYREJECTED
 	case uet.ErrBadJob, uet.ErrPermission, uet.ErrOutOfRange:
 		return C.FI_EACCES
+	case uet.ErrMemlock:
+		return C.FI_ENOMEM
 	case uet.ErrAborted:
 		return C.FI_ECONNABORTED
 	default:

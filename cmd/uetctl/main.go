@@ -41,6 +41,7 @@ func subcommands() []*cobra.Command {
 		newInfoCommand(),
 		newKeygenCommand(),
 		newLabCommand(),
+		newRoCECommand(),
 		newMeshCommand(),
 		newPingCommand(),
 		newRecvCommand(),

@@ -263,8 +263,8 @@ func (c Config) checkTransports() error {
 	switch {
 	case c.Transports != TransportUET && c.KeyFile != "":
 		return errors.New("key_file: RoCE would carry data in the clear; unset it or set transport to uet")
-	case c.Transports == TransportVerbs && (c.Link == LinkXDP || c.IPProtocol != 0):
-		return errors.New("link and ip_protocol are for UET; unset them or set transport to uet,verbs")
+	case c.Transports == TransportVerbs && (c.Link == LinkXDP || c.IPProtocol != 0 || c.CaptureDir != ""):
+		return errors.New("link, ip_protocol and capture_dir are for UET; unset them or set transport to uet,verbs")
 	}
 	return nil
 }

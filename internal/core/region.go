@@ -71,16 +71,25 @@ func (r *Region) Deregister() {
 	r.owner, r.Bytes = nil, nil
 }
 
-// Authorize finds the region with this key and checks that job may have the
-// given access to length bytes of it from offset on. Call it once for each
-// operation.
-func (ep *Endpoint) Authorize(key wire.MemoryKey, job wire.JobID, want Access, offset, length uint64) (*Region, wire.ReturnCode) {
+// Region returns the region that job reaches by key, or nil.
+func (ep *Endpoint) Region(key wire.MemoryKey, job wire.JobID) *Region {
 	r := ep.regions.byKey.Get(indexKey(key))
 	if r == nil {
 		r = ep.node.regions.byKey.Get(indexKey(key))
 	}
+	if r == nil || r.spent || r.OneJob && r.Job != job {
+		return nil
+	}
+	return r
+}
+
+// Authorize finds the region with this key and checks that job may have the
+// given access to length bytes of it from offset on. Call it once for each
+// operation.
+func (ep *Endpoint) Authorize(key wire.MemoryKey, job wire.JobID, want Access, offset, length uint64) (*Region, wire.ReturnCode) {
+	r := ep.Region(key, job)
 	switch {
-	case r == nil || r.spent || r.OneJob && r.Job != job:
+	case r == nil:
 		return nil, wire.CodeBadKey
 	case r.Access&want != want:
 		return nil, wire.CodePermissionViolation

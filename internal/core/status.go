@@ -30,6 +30,7 @@ const (
 	Aborted
 	Remote
 	KeyInUse
+	Memlock
 )
 
 var statusText = [...]string{
@@ -43,7 +44,7 @@ var statusText = [...]string{
 	Truncated:   "the message was longer than the receive buffer",
 	NoMessage:   "no matching message has arrived",
 	Unreachable: "the peer never answered: it is not running, a firewall blocks its UDP port, " +
-		"or the two ends differ in port, CRC or key (only the owner of the UET port reaches other implementations)",
+		"or the two ends differ in transport, port, CRC or key (only the owner of the UET port reaches other implementations)",
 	PeerLost:    "the peer stopped answering: it has died or the network to it is down",
 	PeerReset:   "the peer has restarted or closed, or gave up on this connection",
 	PathMTU:     "the peer answers small packets but large ones never arrive: the path MTU is too small for the payload size",
@@ -56,6 +57,7 @@ var statusText = [...]string{
 	Aborted:     "the peer abandoned the message",
 	Remote:      "the peer failed the operation",
 	KeyInUse:    "a region with this key is already registered",
+	Memlock:     "one of the two ends may lock too little memory for RoCE: raise its memlock limit (ulimit -l)",
 }
 
 func (s Status) Error() string {

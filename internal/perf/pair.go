@@ -114,6 +114,14 @@ func (d *side) measure(ctx context.Context) (Result, error) {
 		return Result{}, err
 	}
 	defer region.Close()
+	// A RoCE device works in place only on registered memory, as in perftest.
+	if d.s.FEP.PeerTransport(d.peer) == "verbs" && d.kind != uet.Send {
+		source, err := d.s.Data.Register(d.source.memory, uet.RegionConfig{RandomKey: true})
+		if err != nil {
+			return Result{}, err
+		}
+		defer source.Close()
+	}
 
 	var result Result
 	if d.Test.IsBandwidth() {

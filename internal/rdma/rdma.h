@@ -1,0 +1,134 @@
+// What cgo cannot reach in rdma-core: macros, unions, and requests that point
+// at other memory. Functions that return int return 0 or an errno.
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <string.h>
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+
+enum { POLL_BATCH = 64, INLINE_BYTES = 96, RNR_WAIT = 12 /* 0.64 ms */, RETRY_FOR_EVER = 7, MOST_RETRIES = 7 };
+
+static inline int query_port(struct ibv_context *context, int port, struct ibv_port_attr *attr)
+{
+	return ibv_query_port(context, port, attr);
+}
+
+static inline struct ibv_mr *register_memory(struct ibv_pd *pd, uintptr_t address, size_t length, int access)
+{
+	return ibv_reg_mr(pd, (void *)address, length, access);
+}
+
+// post_send uses operand for the immediate data too.
+static inline int post_send(struct ibv_qp *qp, uint64_t id, int opcode, int flags, uint64_t local, uint32_t length,
+			    uint32_t lkey, uint64_t remote, uint32_t rkey, uint64_t operand, uint64_t swap)
+{
+	struct ibv_sge sge = {.addr = local, .length = length, .lkey = lkey};
+	struct ibv_send_wr *bad, wr = {
+		.wr_id = id, .sg_list = &sge, .num_sge = length > 0, .opcode = opcode,
+		.send_flags = flags | IBV_SEND_SIGNALED, .imm_data = htonl(operand),
+	};
+
+	if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
+		wr.wr.atomic.remote_addr = remote;
+		wr.wr.atomic.rkey = rkey;
+		wr.wr.atomic.compare_add = operand;
+		wr.wr.atomic.swap = swap;
+	} else {
+		wr.wr.rdma.remote_addr = remote;
+		wr.wr.rdma.rkey = rkey;
+		if (opcode != IBV_WR_RDMA_READ && length > 0 && length <= INLINE_BYTES)
+			wr.send_flags |= IBV_SEND_INLINE;
+	}
+	return ibv_post_send(qp, &wr, &bad);
+}
+
+static inline int post_receive(struct ibv_qp *qp, uint64_t id, uint64_t local, uint32_t length, uint32_t lkey)
+{
+	struct ibv_sge sge = {.addr = local, .length = length, .lkey = lkey};
+	struct ibv_recv_wr *bad, wr = {.wr_id = id, .sg_list = &sge, .num_sge = length > 0};
+
+	return ibv_post_recv(qp, &wr, &bad);
+}
+
+// post_empty_receives stops early once the queue is full.
+static inline void post_empty_receives(struct ibv_srq *srq, int count)
+{
+	struct ibv_sge none;
+	struct ibv_recv_wr *bad, wr = {.sg_list = &none};
+
+	while (count-- > 0 && ibv_post_srq_recv(srq, &wr, &bad) == 0)
+		;
+}
+
+static inline struct rdma_conn_param *parameters_of(struct rdma_cm_event *event) { return &event->param.conn; }
+
+// negotiate connects or accepts.
+static inline int negotiate(struct rdma_cm_id *id, int accept, const void *greeting, uint8_t length)
+{
+	struct rdma_conn_param param = {
+		.private_data = greeting, .private_data_len = length,
+		.responder_resources = RDMA_MAX_RESP_RES, .initiator_depth = RDMA_MAX_INIT_DEPTH,
+		.retry_count = MOST_RETRIES, .rnr_retry_count = RETRY_FOR_EVER,
+	};
+
+	return (accept ? rdma_accept(id, &param) : rdma_connect(id, &param)) ? errno : 0;
+}
+
+// shorten_rnr_wait replaces the connection manager's 655 ms.
+static inline int shorten_rnr_wait(struct ibv_qp *qp)
+{
+	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_RTS, .min_rnr_timer = RNR_WAIT};
+
+	return ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_MIN_RNR_TIMER);
+}
+
+static inline int initialize_qp(struct ibv_qp *qp, int port, int access)
+{
+	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = port, .qp_access_flags = access};
+
+	return ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+}
+
+// pair_qp takes a queue pair from INIT to RTS. RoCE has no LIDs, so the path is
+// always a global one.
+static inline int pair_qp(struct ibv_qp *qp, int port, int gid_index, int mtu, uint32_t psn,
+			  const void *their_gid, uint32_t their_qpn, uint32_t their_psn)
+{
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_RTR, .path_mtu = mtu, .dest_qp_num = their_qpn, .rq_psn = their_psn, .sq_psn = psn,
+		.max_dest_rd_atomic = 1, .max_rd_atomic = 1, .min_rnr_timer = RNR_WAIT,
+		.timeout = 18 /* 1 s */, .retry_cnt = MOST_RETRIES, .rnr_retry = RETRY_FOR_EVER,
+		.ah_attr = {.is_global = 1, .port_num = port, .grh = {.sgid_index = gid_index, .hop_limit = 64}},
+	};
+	int err;
+
+	memcpy(attr.ah_attr.grh.dgid.raw, their_gid, sizeof attr.ah_attr.grh.dgid.raw);
+	err = ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+					       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+	if (err)
+		return err;
+	attr.qp_state = IBV_QPS_RTS;
+	return ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+						IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
+// These two keep their out-parameters off the Go heap.
+
+static inline struct rdma_cm_event *next_event(struct rdma_event_channel *channel)
+{
+	struct rdma_cm_event *event;
+
+	return rdma_get_cm_event(channel, &event) ? NULL : event;
+}
+
+static inline int arm(struct ibv_cq *cq)
+{
+	struct ibv_cq *woken;
+	void *context;
+
+	while (ibv_get_cq_event(cq->channel, &woken, &context) == 0)
+		ibv_ack_cq_events(woken, 1);
+	return ibv_req_notify_cq(cq, 0);
+}
