@@ -112,7 +112,9 @@ type tombstone struct {
 	start wire.PSN
 }
 
-const maxTombstones = 1 << 16
+// The latest minTombstones are kept whatever their age, since a copy can wait in
+// the socket of a stopped process for any length of time.
+const minTombstones, maxTombstones = 1 << 10, 1 << 16
 
 type tombstones struct {
 	orderly map[tombstone]bool // whether the PDC closed in good order
@@ -125,7 +127,7 @@ type expiry struct {
 }
 
 func (t *tombstones) add(now packet.Time, life time.Duration, stone tombstone, orderly bool) {
-	for len(t.queue) > 0 && (t.queue[0].at <= now || len(t.queue) >= maxTombstones) {
+	for len(t.queue) >= minTombstones && (t.queue[0].at <= now || len(t.queue) >= maxTombstones) {
 		delete(t.orderly, t.queue[0].tombstone)
 		t.queue = t.queue[1:]
 	}
