@@ -106,16 +106,17 @@ func BenchmarkWrite(b *testing.B) {
 		b.ReportMetric(0, "ns/op")
 		return
 	}
-	const rounds, arguments = 5, " -s 65536 -n 1000 "
+	const rounds, arguments = 5, " -s 65536 -n 500 "
 	var ratios []float64
 	for round := range rounds {
 		port := 18600 + round
 		perftest := fmt.Sprintf("-F -x %s --report_gbits -p %d%s", guestGID, port, arguments)
 		server := start(b, "ib_write_bw", perftest)
 		awaitTCP(b, port)
-		row := regexp.MustCompile(`(?m)^ *65536 +\d+ +\S+ +\S+ +(\S+)`).FindStringSubmatch(start(b, "ib_write_bw", perftest+guestIP).succeed())
+		table := start(b, "ib_write_bw", perftest+guestIP).succeed()
+		row := regexp.MustCompile(`(?m)^\s*65536\s+\d+\s+\S+\s+\S+\s+(\S+)`).FindStringSubmatch(table)
 		server.succeed()
-		require.NotNil(b, row)
+		require.NotNil(b, row, table)
 		mpps, err := strconv.ParseFloat(row[1], 64) // it has more digits than the bandwidth
 		require.NoError(b, err)
 		theirs, ours := mpps*65536*8/1e3, uetperf(b, "write_bw"+arguments).Results[0].Gbps
