@@ -121,6 +121,10 @@ func (d *side) measure(ctx context.Context) (Result, error) {
 			return Result{}, err
 		}
 		defer source.Close()
+		// The device does all of a passive target's work, so it sleeps, as in perftest.
+		if !d.initiates && d.Test.IsBandwidth() && !d.Verify {
+			d.s.Spin = false
+		}
 	}
 
 	var result Result
