@@ -87,7 +87,8 @@ func smallMessageCases() []benchCase {
 	}, {
 		name: "latency-loss", title: "one unlimited path with 1% loss, 8 bytes, half a round trip",
 		fabric: lab.Config{Paths: 1, Faults: onePercent}, size: 8, metrics: []metric{p99, p50},
-		contenders: slices.Concat(ours[:2], peers),
+		// ucx_perftest runs for a count, which a few TCP timeouts turn into minutes.
+		contenders: []contender{uetUDP, uetXDP, rxm.streamed(), rxd.streamed()},
 		targets:    []target{{of: "uet-udp", to: "rxd", goal: 0.5}, {of: "uet-xdp", to: "rxd", goal: 0.5}},
 	}, {
 		name: "rate", title: "back to back, 64-byte messages posted in batches",
