@@ -219,13 +219,14 @@ func testStaleKey(t *testing.T) {
 		region := b.register(old, uet.RegionConfig{Access: readWrite, Key: key})
 		require.NoError(t, a.Write(a.ctx, peer, lasting.Key(), 0, data))
 		require.NoError(t, a.Write(a.ctx, peer, key, 0, data))
-		a.Poll(nil) // so that nobody reads the revocation before the post
-		require.NoError(t, region.Close())
-		clear(old)
 		want := uet.ErrBadKey
-		if rounds%2 == 1 {
-			region, want = b.register(fresh, uet.RegionConfig{Access: readWrite, Key: key}), uet.OK
-		}
+		_ = a.Wait(interruption{a.ctx, func() {
+			assert.NoError(t, region.Close())
+			clear(old)
+			if rounds%2 == 1 {
+				region, want = b.register(fresh, uet.RegionConfig{Access: readWrite, Key: key}), uet.OK
+			}
+		}})
 		a.post(write(lasting.Key()), write(key), write(lasting.Key()), add)
 		for range 4 {
 			if c := a.next(); c.Context == key {
@@ -287,3 +288,15 @@ func testIdleConnectionCloses(t *testing.T) {
 }
 
 func addressOf(ip netip.Addr) uet.Address { return uet.AddressOf(netip.AddrPortFrom(ip, 0)) }
+
+// An interruption ends a Wait by running a function. Wait asks for its error with
+// the FEP locked, so nothing that the function sends is read meanwhile.
+type interruption struct {
+	context.Context
+	run func()
+}
+
+func (i interruption) Err() error {
+	i.run()
+	return context.Canceled
+}
