@@ -52,7 +52,13 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 			for range r.scaled(20) {
 				round()
 			}
-			assert.Zero(r, testing.AllocsPerRun(r.scaled(50)+5, round), name)
+			// The count is the whole process's, and a pool may still be growing. What
+			// an operation itself allocates shows in every try.
+			allocations := 1.0
+			for tries := 0; allocations > 0 && tries < 5; tries++ {
+				allocations = testing.AllocsPerRun(r.scaled(50)+5, round)
+			}
+			assert.Zero(r, allocations, name)
 			assert.Zero(r, failures, name)
 		}
 	})
