@@ -1,4 +1,4 @@
-//go:build verbs
+//go:build verbs && interop
 
 // Package roce_test checks RoCE on the kernel's Soft-RoCE driver. Each test
 // that needs it runs its own binary again in rxevm's guest.

@@ -1,4 +1,4 @@
-//go:build verbs
+//go:build verbs && interop
 
 package roce_test
 
