@@ -96,8 +96,17 @@ func (s *Session) sent(rank int, status uet.Status) {
 		to.rebuff = status
 	} else if status != uet.OK {
 		to.gone = true
-		s.fail(fmt.Errorf("%s: %w", s.name(rank), status))
+		s.fail(s.failed(rank, status))
 	}
+}
+
+// failed explains why an operation to a member ended with status. A member has
+// had its endpoints, so if they are missing it is between two lives.
+func (s *Session) failed(rank int, status uet.Status) error {
+	if status == uet.ErrBadJob || status == uet.ErrBadEndpoint {
+		status = uet.ErrPeerReset
+	}
+	return fmt.Errorf("%s: %w", s.name(rank), status)
 }
 
 func (s *Session) handle(m *message) {

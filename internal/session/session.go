@@ -124,7 +124,7 @@ func (s *Session) explain(ctx context.Context, c *uet.Completion) error {
 	for rank, m := range s.members {
 		if m.data == c.Peer {
 			s.members[rank].gone = c.Status == uet.ErrPeerLost || c.Status == uet.ErrUnreachable
-			return fmt.Errorf("%s: %w", s.name(rank), c.Status)
+			return s.failed(rank, c.Status)
 		}
 	}
 	return c.Status

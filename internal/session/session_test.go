@@ -91,3 +91,13 @@ func TestRestartedRootIsNoticed(t *testing.T) {
 	cancel()
 	reborn.Wait()
 }
+
+func TestRootThatIsStillRestartingIsNoticed(t *testing.T) {
+	sessions := meet(t, 2)
+	at := sessions[0].FEP.Info().Local
+	require.NoError(t, sessions[0].FEP.Close())
+	withoutEndpoints, err := uet.Open(uet.Config{Bind: at.Addr()})
+	require.NoError(t, err)
+	assert.ErrorContains(t, sessions[1].End(t.Context(), nil), "restarted")
+	assert.NoError(t, withoutEndpoints.Close())
+}
