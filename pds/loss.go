@@ -88,8 +88,22 @@ func (p *PDC) overtakenAt(e *sent, t *cms.Timing) packet.Time {
 	}
 }
 
-func timeoutAt(e *sent, t *cms.Timing) packet.Time {
-	return e.at.Add(min(t.Timeout<<e.timeouts, maxTimeout))
+// stranger reports whether nothing shows that the PDC's peer is at the address
+// that it opened from, and we have no data for it either.
+func (p *PDC) stranger() bool { return p.role == target && !p.confirmed && p.congestion == nil }
+
+// backedOff returns the wait after some unanswered tries. A stranger's grows
+// eightfold and without limit, so that a forged opening draws only a few packets.
+// A real peer needs none of them: it is the one that waits, and asks.
+func (p *PDC) backedOff(first time.Duration, tries uint8, limit time.Duration) time.Duration {
+	if p.stranger() {
+		return first << min(3*int(tries), maxBackoff)
+	}
+	return min(first<<min(tries, maxBackoff), limit)
+}
+
+func (p *PDC) timeoutAt(e *sent, t *cms.Timing) packet.Time {
+	return e.at.Add(p.backedOff(t.Timeout, e.timeouts, maxTimeout))
 }
 
 func (p *PDC) lossAt(t *cms.Timing) packet.Time {
@@ -97,7 +111,7 @@ func (p *PDC) lossAt(t *cms.Timing) packet.Time {
 		return packet.Never
 	}
 	e := p.tx.at(p.tx.first())
-	return min(p.overtakenAt(e, t), timeoutAt(e, t))
+	return min(p.overtakenAt(e, t), p.timeoutAt(e, t))
 }
 
 func (p *PDC) expireFlight(now packet.Time, t *cms.Timing) {
@@ -165,8 +179,12 @@ func (p *PDC) stalled() bool { return p.queued && p.tx.next >= p.limit() }
 func (p *PDC) probeAt(t *cms.Timing) packet.Time {
 	tx := &p.tx
 	if tx.unanswered() == 0 && !p.stalled() {
-		timeout := p.layer.opts.PeerTimeout
-		return max(p.quietSince.Add(timeout/keepAliveFrac), tx.stirredAt.Add(min(maxProbeGap, timeout/keepAliveFrac)))
+		quiet := p.layer.opts.PeerTimeout / keepAliveFrac
+		gap := min(maxProbeGap, quiet)
+		return max(p.quietSince.Add(quiet), tx.stirredAt.Add(p.backedOff(gap, tx.probes, gap)))
+	}
+	if p.stranger() {
+		return packet.Never // all that can be outstanding is a Close Request, which is resent
 	}
 	if tx.unanswered() == 0 && tx.probes == 0 {
 		return tx.stirredAt

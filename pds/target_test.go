@@ -127,3 +127,18 @@ func TestSecureTargetChoosesTheFirstPSN(t *testing.T) {
 	h.PSN = chosen
 	require.True(t, p.request(h, success))
 }
+
+func TestForgedOpeningDrawsFewPackets(t *testing.T) {
+	for _, held := range []bool{false, true} {
+		p := newPeer(t)
+		p.request(synRequest(wire.TypeRUD, 0), success)
+		p.pdc.SetWork(p.now, false, held)
+		drawn := len(p.output())
+		for p.pdc.Ended() == 0 {
+			p.expire()
+			drawn += len(p.output())
+		}
+		require.Equal(t, Lost, p.pdc.Ended())
+		require.InDelta(t, 5, drawn, 1, "an ACK and a few tries; held: %v", held)
+	}
+}
