@@ -119,7 +119,6 @@ func (f *FEP) serve(files []unix.PollFd) {
 	f.deliveredAt, f.replying = 0, false
 	bytes := 0
 	for i := 0; i < settleRounds && bytes == 0; i++ {
-		f.linkReadAt = 0
 		if bytes = f.receive(); !slices.ContainsFunc(files[1:], func(p unix.PollFd) bool { return p.Revents != 0 }) {
 			break
 		}
@@ -130,7 +129,7 @@ func (f *FEP) serve(files []unix.PollFd) {
 		f.wakeSleepers()
 	}
 	deadline := min(f.engine.Deadline(), f.siblingDeadline())
-	if bytes > 0 || active || f.engine.Ready() || f.local != nil && !f.local.Arm() {
+	if bytes > 0 || active || f.engine.Ready() {
 		f.mu.Unlock()
 		clearEvents(files)
 		return
@@ -185,8 +184,7 @@ func (f *FEP) unpark() {
 // took packets that the goroutine may have been waiting for, or left it work that
 // the engine has yet to see.
 func (f *FEP) leave(stirred bool) {
-	if f.parkedUntil != 0 && (stirred || f.engine.Ready() || f.local != nil && !f.local.Armed() ||
-		min(f.engine.Deadline(), f.siblingDeadline()) < f.parkedUntil) {
+	if f.parkedUntil != 0 && (stirred || f.engine.Ready() || min(f.engine.Deadline(), f.siblingDeadline()) < f.parkedUntil) {
 		f.unpark()
 	}
 	if f.events != f.node.Events {

@@ -93,7 +93,7 @@ func (f *FEP) assemble() error {
 	if err != nil {
 		return err
 	}
-	f.tuneForLocalPeers(&options)
+	options.Capabilities |= f.offers
 	f.engine, f.info.PayloadSize = engine.New(options, &f.node), options.PayloadSize
 	return nil
 }
@@ -104,9 +104,6 @@ func (f *FEP) describe(reason string, asked *Config) {
 	f.info.Local, f.info.Encrypted = l.Local.AddrPort(), f.config.KeyFile != ""
 	for _, r := range f.eachRail()[1:] {
 		f.info.Mode += fmt.Sprintf("; also %s at %v", r.Link.Info().Name, r.Link.Info().Local)
-	}
-	if f.local != nil {
-		f.info.Mode += "; shared memory on this address"
 	}
 	f.info.Congestion = congestionNames[f.config.Congestion]
 	f.info.Warnings = slices.Concat(f.info.Warnings, l.Warnings, config.Unmet(*asked), unmetOnLink(asked, &l, f.info.PayloadSize))

@@ -95,7 +95,11 @@ func (m *monitor) sample() time.Duration {
 	defer f.mu.Unlock()
 	now, values := time.Now(), &f.node.Counters
 	micros := uint64(now.Sub(m.sampledAt).Microseconds())
+	charged := values[counter.WaitReceiver]
 	f.engine.ChargeWaits(f.clock(), micros)
+	if slices.ContainsFunc(f.siblings, core.Sibling.AwaitsReceiver) {
+		values[counter.WaitReceiver] = charged + micros
+	}
 	if slices.ContainsFunc(f.node.Endpoints(), func(ep *core.Endpoint) bool { return ep.Unexpected() > 0 }) {
 		values[counter.WaitUnposted] += micros
 	}

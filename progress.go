@@ -25,6 +25,10 @@ const (
 	// replyWithin is how soon after a message the application must post for it
 	// to count as a reply.
 	replyWithin = 10 * time.Microsecond
+	// While only shared memory is busy, a link that has been quiet for linkCools
+	// is read once per coldRead, since the system call costs more than a message.
+	linkCools = time.Millisecond
+	coldRead  = 16 * time.Microsecond
 	// smallBatch is the most bytes received whose ACK may wait for a reply.
 	smallBatch = 2 * packet.MaxPayload
 )
@@ -58,9 +62,18 @@ func (f *FEP) poll() time.Duration {
 	if f.deliveredAt != 0 {
 		f.deliveredAt, f.replying = 0, false
 	}
+	local := f.local != nil && f.local.Joined()
+	if local {
+		f.now = f.clock()
+		if active := f.progressSiblings(f.now); f.linkCanWait(active) {
+			f.calledAt.Store(int64(f.now))
+			f.leave(false)
+			return f.now.Sub(f.activeAt)
+		}
+	}
 	events := f.node.Events
 	bytes := f.receive()
-	if f.siblings != nil {
+	if !local {
 		f.progressSiblings(f.now)
 	}
 	f.calledAt.Store(int64(f.now))
@@ -72,6 +85,13 @@ func (f *FEP) poll() time.Duration {
 	}
 	f.leave(bytes > 0)
 	return f.now.Sub(f.activeAt)
+}
+
+// linkCanWait reports whether a poll may end with the siblings. One that has found
+// something there is in more of a hurry.
+func (f *FEP) linkCanWait(found bool) bool {
+	gap := f.now.Sub(f.linkReadAt)
+	return f.now < f.due && f.now.Sub(f.linkBusyAt) > linkCools && (gap < coldRead || found && gap < 4*coldRead)
 }
 
 // posted sends what the application has just posted or changed.
@@ -94,8 +114,8 @@ func (f *FEP) posted() {
 
 // receive passes in what has arrived, runs the timers and returns the bytes.
 func (f *FEP) receive() (bytes int) {
-	for round := range receiveRounds {
-		n := f.read(round > 0)
+	for range receiveRounds {
+		n := f.read()
 		if n > 0 {
 			bytes, f.activeAt = bytes+n, f.now
 			f.engine.EndBatch(f.now)
@@ -103,7 +123,7 @@ func (f *FEP) receive() (bytes int) {
 		if f.now < f.due || f.now < f.engine.Deadline() {
 			return bytes
 		}
-		if n == 0 && f.linkReadAt == f.now {
+		if n == 0 {
 			break
 		}
 		f.sendControl()
@@ -129,7 +149,7 @@ func (f *FEP) transmit(now packet.Time) (sent int) {
 			break
 		}
 		f.send(now, &f.out)
-		sent, f.activeAt = sent+n, now
+		sent, f.activeAt, f.linkBusyAt = sent+n, now, now
 		if !f.engine.Ready() {
 			break
 		}

@@ -8,6 +8,8 @@ import (
 	"github.com/uet-go/uet/internal/config"
 	"github.com/uet-go/uet/internal/core"
 	"github.com/uet-go/uet/internal/packet"
+	"github.com/uet-go/uet/internal/relay"
+	"github.com/uet-go/uet/internal/shm"
 )
 
 // Transports says what a FEP speaks, and which it prefers.
@@ -26,16 +28,17 @@ type carrier struct {
 	name    string
 	bit     core.Capabilities
 	sibling core.Sibling // nil for the engine
-	// reaches, if not nil, narrows down the peers that have the bit.
-	reaches func(*core.Address) bool
 }
 
-// transports is a FEP's part in choosing a transport for each peer. With UET
-// alone, operations go straight to the engine and siblings is nil.
+// transports is a FEP's part in choosing a transport for each peer. Without
+// siblings, operations go straight to the engine.
 type transports struct {
 	carriers []carrier // in order of preference
 	siblings []core.Sibling
 	speaks   core.Capabilities
+	// local, unless it is nil, is the sibling that stands in for the engine toward
+	// peers on our own address.
+	local *shm.Transport
 }
 
 var uetCarrier = carrier{name: "uet", bit: core.SpeaksUET}
@@ -63,11 +66,47 @@ func (f *FEP) openTransports() error {
 	for _, c := range f.carriers {
 		names, f.speaks = append(names, c.name), f.speaks|c.bit
 		if c.sibling != nil {
-			f.siblings, f.node.Transport = append(f.siblings, c.sibling), (*router)(f)
+			f.addSibling(c.sibling)
 		}
 	}
 	f.info.Transports = strings.Join(names, ",")
+	f.openSharedMemory()
 	return nil
+}
+
+func (f *FEP) addSibling(s core.Sibling) {
+	f.siblings, f.node.Transport = append(f.siblings, s), (*router)(f)
+}
+
+func (f *FEP) openSharedMemory() {
+	// An explicit link is what the user wants used, and shared memory would slip
+	// past a key or a capture.
+	c := &f.config
+	if c.NoSharedMemory || c.Link != LinkAuto || c.IPProtocol != 0 || c.KeyFile != "" || c.CaptureDir != "" || c.Transports == TransportVerbs {
+		return
+	}
+	local, err := shm.Open(packet.FEPFrom(f.info.Local), f.relayOptions(), &f.node, (*network)(f))
+	if err != nil {
+		f.info.Warnings = append(f.info.Warnings, "shared_memory: peers on this address are reached through the network: "+err.Error())
+		return
+	}
+	f.local, f.info.Mode = local, f.info.Mode+"; shared memory on this address"
+	f.addSibling(local)
+}
+
+func (f *FEP) relayOptions() relay.Options {
+	c := &f.config
+	return relay.Options{Port: f.info.Local.Port(), DeferThreshold: c.DeferThreshold, PeerTimeout: c.PeerTimeout, IdleTimeout: c.IdleTimeout}
+}
+
+// A network is the engine, as shared memory falls back on it.
+type network FEP
+
+func (n *network) Idle() bool { return n.engine.Idle() }
+
+func (n *network) Submit(op *core.Op) {
+	n.engine.Submit(op)
+	n.due = 0 // no poll may pass the engine by
 }
 
 // A deafLink only holds the port that names a FEP which does not speak UET.
@@ -84,7 +123,7 @@ func (t *transports) carrierTo(a *core.Address) *carrier {
 		speaks = core.SpeaksUET | core.SpeaksVerbs
 	}
 	for i := range t.carriers {
-		if c := &t.carriers[i]; speaks&c.bit != 0 && (c.reaches == nil || c.reaches(a)) {
+		if c := &t.carriers[i]; speaks&c.bit != 0 {
 			return c
 		}
 	}
@@ -121,15 +160,21 @@ func (a Address) WithTransports(t Transports) Address {
 	return a
 }
 
-// PeerTransport names the transport that operations posted to a peer take, such
-// as "uet" or "verbs". It returns "" if there is no such peer.
+// PeerTransport names the transport that operations posted to a peer take: "uet",
+// "verbs" or "shm". It returns "" if there is no such peer. One on the same address
+// is taken to have shared memory until an operation has found otherwise.
 func (f *FEP) PeerTransport(p Peer) string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if a := f.node.Peer(p); a != nil {
-		return f.carrierTo(a).name
+	a := f.node.Peer(p)
+	if a == nil {
+		return ""
 	}
-	return ""
+	c := f.carrierTo(a)
+	if c.sibling == nil && f.local != nil && f.local.Reaches(&a.FEP) {
+		return "shm"
+	}
+	return c.name
 }
 
 // A router is the core.Transport of a FEP that has siblings.
@@ -141,9 +186,12 @@ func (r *router) Check(request *core.Request, length int, target *core.Address) 
 }
 
 func (r *router) Submit(op *core.Op) {
-	if sibling := r.carrierTo(op.Target).sibling; sibling != nil {
+	switch sibling := r.carrierTo(op.Target).sibling; {
+	case sibling != nil:
 		sibling.Submit(op)
-	} else {
+	case r.local != nil && r.local.IsLocal(&op.Target.FEP):
+		r.local.Submit(op)
+	default:
 		r.engine.Submit(op)
 	}
 }
@@ -228,6 +276,6 @@ func (f *FEP) closeSiblings() (err error) {
 	for _, s := range f.siblings {
 		err = errors.Join(err, s.Close())
 	}
-	f.siblings = nil
+	f.siblings, f.local = nil, nil
 	return err
 }

@@ -25,7 +25,7 @@ func TestUETAloneRefusesARoCEOnlyAddress(t *testing.T) {
 
 	both, err := f.AddPeer(roce.WithTransports(uet.PreferVerbs))
 	require.NoError(t, err)
-	assert.Equal(t, "uet", f.PeerTransport(both))
+	assert.Equal(t, "shm", f.PeerTransport(both))
 	assert.Empty(t, f.PeerTransport(both+1))
 }
 

@@ -33,10 +33,7 @@ func (f *FEP) openVerbs() (core.Sibling, error) {
 	if err != nil {
 		return nil, fmt.Errorf("uet: transport %v: %w", c.Transports, err)
 	}
-	t, err := roce.Open(roce.Options{
-		Place: place, Port: f.info.Local.Port(), DeferThreshold: c.DeferThreshold,
-		PeerTimeout: c.PeerTimeout, IdleTimeout: c.IdleTimeout, Warn: f.warn,
-	}, &f.node)
+	t, err := roce.Open(roce.Options{Options: f.relayOptions(), Place: place, Warn: f.warn}, &f.node)
 	if err != nil {
 		return nil, fmt.Errorf("uet: transport %v: %w", c.Transports, err)
 	}

@@ -4,34 +4,22 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"time"
 
 	"github.com/uet-go/uet/internal/config"
 	"github.com/uet-go/uet/internal/core"
 	"github.com/uet-go/uet/internal/counter"
-	"github.com/uet-go/uet/internal/engine"
 	"github.com/uet-go/uet/internal/frame"
 	"github.com/uet-go/uet/internal/link"
 	"github.com/uet-go/uet/internal/packet"
 	"github.com/uet-go/uet/internal/rail"
-	"github.com/uet-go/uet/internal/shm"
 	"github.com/uet-go/uet/wire"
 )
 
-const (
-	// While only shared memory is busy, a link that has been quiet for linkCools
-	// is read once per coldRead, since the system call costs more than a message.
-	linkCools = time.Millisecond
-	coldRead  = 8 * time.Microsecond
-)
-
-// ways are all that carry the engine's packets: the link, and where they apply,
-// shared memory and further rails.
+// ways are all that carry the engine's packets: the link, and any further rails.
 type ways struct {
 	link   packet.Link
 	framer *frame.Framer
-	local  *shm.Link    // nil unless in use
-	rails  *rail.Bundle // likewise; it includes link
+	rails  *rail.Bundle // nil unless in use; it includes link
 	offers core.Capabilities
 
 	arrivals               [64]packet.Arrival
@@ -47,21 +35,8 @@ func (f *FEP) openWays() (packet.LinkInfo, error) {
 		return info, err
 	}
 	f.framer = frame.New(framing)
-	if err := f.openRails(framing, &info); err != nil {
-		return info, err
-	}
-	// An explicit link is what the user wants used, and shared memory would slip
-	// past a key or a capture.
-	if c.NoSharedMemory || c.Link != LinkAuto || c.IPProtocol != 0 || c.KeyFile != "" || c.CaptureDir != "" || c.Transports == TransportVerbs {
-		return info, nil
-	}
-	var err error
-	if f.local, err = shm.Open(info.Local, &f.node.Counters); err != nil {
-		f.info.Warnings = append(f.info.Warnings, "shared_memory: peers on this address are reached through the network: "+err.Error())
-	} else if info.Name == "udp" && c.PayloadSize == packet.MaxPayload {
-		f.offers |= core.LargeLocalPayload // loopback, which takes what the rings cannot, has room for it
-	}
-	return info, nil
+	err := f.openRails(framing, &info)
+	return info, err
 }
 
 // openRails opens a link on each further interface, and then more on the same
@@ -114,13 +89,6 @@ func (f *FEP) openRail(place string, first netip.Addr, framing frame.Options) (r
 	return r, nil
 }
 
-// tuneForLocalPeers tells the engine what differs for peers on its own address.
-func (w *ways) tuneForLocalPeers(o *engine.Options) {
-	if o.Capabilities |= w.offers; w.local != nil {
-		o.LocalWindow = shm.Window
-	}
-}
-
 // eachRail returns every link with its framer.
 func (w *ways) eachRail() []rail.Rail {
 	rails := []rail.Rail{{Link: w.link, Framer: w.framer}}
@@ -134,17 +102,11 @@ func (w *ways) descriptors() (fds []int) {
 	for _, r := range w.eachRail() {
 		fds = append(fds, r.Link.Descriptors()...)
 	}
-	if w.local != nil {
-		fds = append(fds, w.local.Descriptor())
-	}
 	return fds
 }
 
 // send sends and resets a batch. The link must then be flushed.
 func (w *ways) send(now packet.Time, b *packet.Batch) {
-	if w.local != nil {
-		w.local.Send(now, b)
-	}
 	if w.rails != nil {
 		w.rails.Send(now, b)
 	} else {
@@ -153,23 +115,8 @@ func (w *ways) send(now packet.Time, b *packet.Batch) {
 	b.Reset()
 }
 
-// read passes in what has arrived by each way, and returns its length.
-func (f *FEP) read(thorough bool) (bytes int) {
-	if f.local != nil && f.local.Joined() {
-		f.now = f.clock()
-		bytes = f.local.Receive(f.now, f.deliver)
-		if gap := f.now.Sub(f.linkReadAt); !thorough && f.now.Sub(f.linkBusyAt) > linkCools && (gap < coldRead || bytes > 0 && gap < 4*coldRead) {
-			return bytes
-		}
-		return bytes + f.readLinks()
-	}
-	if bytes = f.readLinks(); f.local != nil {
-		bytes += f.local.Receive(f.now, f.deliver)
-	}
-	return bytes
-}
-
-func (f *FEP) readLinks() (bytes int) {
+// read passes in what has arrived, and returns its length.
+func (f *FEP) read() (bytes int) {
 	if f.rails != nil {
 		bytes = f.rails.Read()
 		f.now = f.clock()
@@ -189,11 +136,8 @@ func (f *FEP) readLinks() (bytes int) {
 }
 
 func (w *ways) closeWays() (err error) {
-	if w.local != nil {
-		err = w.local.Close()
-	}
 	if w.rails != nil {
-		err = errors.Join(err, w.rails.Close())
+		err = w.rails.Close()
 	}
 	return errors.Join(err, w.link.Close())
 }

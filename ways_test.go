@@ -14,9 +14,8 @@ func asConfigured(t *testing.T) *rig {
 	return &rig{T: t, transport: transport{name: "auto", choose: func(*uet.Config) {}}, ctx: t.Context()}
 }
 
-// writeBoth moves a large message each way, and returns what share of a's
-// packets the named counter counted.
-func writeBoth(t *testing.T, a, b *node, counter string) float64 {
+// writeBoth moves a large message each way, and returns one of a's counters.
+func writeBoth(t *testing.T, a, b *node, counter string) uint64 {
 	for _, from := range [][2]*node{{a, b}, {b, a}} {
 		data, room := bytes.Repeat([]byte("0123456789abcdefg"), 1<<19), make([]byte, 17<<19)
 		region, err := from[1].Register(room, uet.RegionConfig{Access: uet.RemoteWritable, RandomKey: true})
@@ -25,12 +24,11 @@ func writeBoth(t *testing.T, a, b *node, counter string) float64 {
 		require.NoError(t, region.Close())
 		require.True(t, bytes.Equal(data, room))
 	}
-	counters := a.FEP().Counters()
-	return float64(counters[counter]) / float64(counters["tx_total_packets"])
+	return a.FEP().Counters()[counter]
 }
 
 func TestSharedMemoryIsChosenPerPeer(t *testing.T) {
-	const counter = "tx_shared_memory_packets"
+	const counter = "tx_shared_memory_bytes"
 	here := testenv.Loopback()
 	for name, c := range map[string]struct {
 		other  uet.Config
@@ -44,11 +42,9 @@ func TestSharedMemoryIsChosenPerPeer(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := asConfigured(t)
 			a, b := join(r.node(uet.Config{Bind: here}), r.node(c.other))
-			if share := writeBoth(t, a, b, counter); c.shared {
-				require.Greater(t, share, 0.5)
-			} else {
-				require.Zero(t, share)
-			}
+			require.Equal(t, c.shared, writeBoth(t, a, b, counter) > 0)
+			require.Equal(t, c.shared, a.FEP().Counters()["tx_total_packets"] == 0)
+			require.Equal(t, c.shared, a.FEP().PeerTransport(a.peer) == "shm")
 		})
 	}
 }

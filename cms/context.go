@@ -97,7 +97,7 @@ func (c *Context) WantsAck() bool {
 // elapsed after they were sent. It precedes OnAck for the same acknowledgement.
 func (c *Context) OnDelivered(_ packet.Time, entropy packet.Entropy, elapsed time.Duration) {
 	c.rtt.peak = max(c.rtt.peak, elapsed)
-	if c.m.host && !c.paths.fixed {
+	if c.m.host {
 		c.paths.onDelivered(c.m, c.m.pathOf(entropy), elapsed)
 	} else if c.paths.selector == Mixed {
 		c.paths.steering.earners |= 1 << c.m.pathOf(entropy)
@@ -114,12 +114,6 @@ func (c *Context) OnAck(now packet.Time, a Ack) {
 		return
 	}
 	c.paths.recovering = false
-	if c.paths.fixed {
-		if sample > 0 {
-			c.rtt.observe(now, a.RTT, 0)
-		}
-		return
-	}
 	if a.Marked {
 		c.paths.onCongestion(c.m.pathOf(a.Entropy), markPenalty)
 	}
@@ -179,17 +173,7 @@ func (c *Context) Forget(bytes int) {
 	c.keepOpening()
 }
 
-// Fix holds the window at a size, for a single path whose buffer is known and
-// whose delay says nothing of congestion. Credit still applies.
-func (c *Context) Fix(bytes int) {
-	c.window, c.paths.fixed, c.paths.selector = float64(min(bytes, c.m.opts.MaxWindow)), true, SinglePath
-}
-
 // Sprays reports whether the context uses more than one path.
 func (c *Context) Sprays() bool { return c.paths.selector != SinglePath }
 
-func (c *Context) setWindow(bytes float64) {
-	if !c.paths.fixed {
-		c.window = max(min(bytes, c.maxWindow), c.m.mtu)
-	}
-}
+func (c *Context) setWindow(bytes float64) { c.window = max(min(bytes, c.maxWindow), c.m.mtu) }

@@ -39,7 +39,6 @@ type pathSet struct {
 	good       ring
 	selector   Selector
 	ordered    bool
-	fixed      bool // there is one path, and its window is given
 	recovering bool // nothing has been acknowledged since a loss or NACK
 	pinned     path // the one path of SinglePath
 	step, mask path // of the walk

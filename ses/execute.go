@@ -75,7 +75,7 @@ func (l *Layer) applyAtomic(target []byte, q *Request) (old []byte) {
 
 // ReceiveIdempotent executes a RUDI request, of which nothing is remembered
 // (UET §3.5.23). Read data in the reply refers to the region.
-func (l *Layer) ReceiveIdempotent(from packet.FEP, q *Request, reply *pds.Reply) {
+func (l *Layer) ReceiveIdempotent(q *Request, reply *pds.Reply) {
 	h := &q.Header
 	r, size := inbound{length: h.RequestLength, modified: h.RequestLength}, l.sizeOf(q)
 	*reply = pds.Reply{}
@@ -87,7 +87,7 @@ func (l *Layer) ReceiveIdempotent(from packet.FEP, q *Request, reply *pds.Reply)
 	case h.HasHeaderData || uint64(h.MessageOffset)+size > uint64(r.length),
 		h.Form != wire.NextRequestSmall && h.MemoryKey()&wire.KeyIdempotentSafe == 0:
 		r.code = wire.CodeOpViolation
-	case h.Opcode == wire.OpRead && size > uint64(l.payloadLimit(&from)):
+	case h.Opcode == wire.OpRead && size > uint64(l.opts.PayloadSize):
 		r.code = wire.CodeUnsupportedSize
 	default:
 		if r.endpoint, r.code = l.endpointOf(h); r.endpoint != nil {

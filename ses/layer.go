@@ -25,8 +25,6 @@ type Options struct {
 	Capabilities core.Capabilities
 	// PayloadSize is the most data in one packet.
 	PayloadSize int
-	// Local is the FEP itself.
-	Local packet.FEP
 	// DeferThreshold is the size above which a send's data waits for its receive.
 	DeferThreshold int
 	// PeerTimeout is how long a restart may fail to come once nothing watches

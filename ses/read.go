@@ -45,7 +45,7 @@ func (c *Channel) serveRead(r *inbound, q *Request, size uint32, reply *pds.Repl
 	switch {
 	case r.region == nil && offer == nil:
 		r.fail(wire.CodeBadKey, core.BadKey)
-	case size > uint32(l.payloadLimit(&c.peer)):
+	case size > uint32(l.opts.PayloadSize):
 		l.failPull(r, core.PathMTU)
 		r.fail(wire.CodeUnsupportedSize, core.PathMTU)
 	case r.length > ackDataLimit || !h.SOM || !h.EOM,

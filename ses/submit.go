@@ -3,7 +3,6 @@ package ses
 import (
 	"github.com/uet-go/uet/internal/amo"
 	"github.com/uet-go/uet/internal/core"
-	"github.com/uet-go/uet/internal/packet"
 	"github.com/uet-go/uet/wire"
 )
 
@@ -19,22 +18,10 @@ const (
 
 // payloadFor returns the payload size that both ends take.
 func (l *Layer) payloadFor(target *core.Address) int {
-	switch {
-	case target.PayloadLimit == 0:
+	if target.PayloadLimit == 0 {
 		return min(l.opts.PayloadSize, defaultPayload)
-	case target.Capabilities&core.LargeLocalPayload != 0 && target.FEP.IP == l.opts.Local.IP:
-		return l.payloadLimit(&target.FEP)
-	default:
-		return min(l.opts.PayloadSize, int(target.PayloadLimit))
 	}
-}
-
-// payloadLimit returns the largest payload that this end can send to peer.
-func (l *Layer) payloadLimit(peer *packet.FEP) int {
-	if l.opts.Capabilities&core.LargeLocalPayload != 0 && peer.IP == l.opts.Local.IP {
-		return packet.MaxPayload
-	}
-	return l.opts.PayloadSize
+	return min(l.opts.PayloadSize, int(target.PayloadLimit))
 }
 
 // bothHave reports whether each end has one of the given profiles.

@@ -17,4 +17,4 @@ verbs-packages:
 
 # uetperf beside ib_write_bw, in a guest with Soft-RoCE.
 bench-roce: test-packages
-	$(GO) test -tags 'verbs interop' -run '^$$' -bench . -benchtime 1x -timeout 30m ./interop/roce
+	$(GO) test -tags verbs -run '^$$' -bench . -benchtime 1x -timeout 30m ./interop/roce

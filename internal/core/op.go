@@ -118,6 +118,9 @@ type Op struct {
 // Has reports whether the operation has any of the given flags.
 func (r *Request) Has(f Flags) bool { return r.Flags&f != 0 }
 
+// Precedes reports whether op was posted before other.
+func (op *Op) Precedes(other *Op) bool { return op.serial < other.serial }
+
 // Complete ends an operation that was submitted to a transport.
 func (op *Op) Complete(status Status, code wire.ReturnCode) {
 	c := op.completion()

@@ -25,9 +25,6 @@ const (
 	HPC
 	// HasRails says that the FEP has further links, which it names when asked.
 	HasRails
-	// LargeLocalPayload says that it takes the largest payload from its own IP
-	// address, whatever its interface's MTU.
-	LargeLocalPayload
 
 	AllProfiles = AIBase | AIFull | HPC
 )

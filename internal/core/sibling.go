@@ -15,6 +15,8 @@ type Sibling interface {
 	Progress(now packet.Time) bool
 	// Deadline returns when Progress must next be called if nothing arrives.
 	Deadline() packet.Time
+	// AwaitsReceiver reports whether a message waits for its receive to be posted.
+	AwaitsReceiver() bool
 
 	// Descriptors returns the files to sleep on, which never change.
 	Descriptors() []int

@@ -36,6 +36,7 @@ const (
 	RxBytes
 	RxBadCRC
 	TxSharedMemory
+	RxSharedMemoryPulled
 	TxOtherRails
 
 	// Security.
@@ -121,13 +122,14 @@ var table = [Len]struct{ name, help string }{
 	TxEntropyNotEchoed: {"tx_entropy_not_echoed", "Replies that could not leave from the request's source port."},
 	TxGSOFailures:      {"tx_gso_failures", "Times that the kernel could not segment a run, after which packets are sent singly."},
 
-	TxPackets:      {"tx_total_packets", "Packets sent, of every kind."},
-	TxBytes:        {"tx_total_bytes", "Bytes sent, from the PDS header on."},
-	RxPackets:      {"rx_total_packets", "Packets received, of every kind."},
-	RxBytes:        {"rx_total_bytes", "Bytes received, from the PDS header on."},
-	RxBadCRC:       {"rx_bad_crc_drops", "Packets whose CRC was wrong or missing."},
-	TxSharedMemory: {"tx_shared_memory_packets", "Packets sent through shared memory."},
-	TxOtherRails:   {"tx_other_rail_packets", "Packets sent on links other than the first."},
+	TxPackets:            {"tx_total_packets", "Packets sent, of every kind."},
+	TxBytes:              {"tx_total_bytes", "Bytes sent, from the PDS header on."},
+	RxPackets:            {"rx_total_packets", "Packets received, of every kind."},
+	RxBytes:              {"rx_total_bytes", "Bytes received, from the PDS header on."},
+	RxBadCRC:             {"rx_bad_crc_drops", "Packets whose CRC was wrong or missing."},
+	TxSharedMemory:       {"tx_shared_memory_bytes", "Bytes written to the rings of peers on this address, headers included."},
+	RxSharedMemoryPulled: {"rx_shared_memory_pulled_bytes", "Bytes of large messages copied straight from the memory of a peer on this address."},
+	TxOtherRails:         {"tx_other_rail_packets", "Packets sent on links other than the first."},
 
 	TSSOutAuth:       {"tss_out_auth_pkts", "Packets sealed."},
 	TSSOutInvokeFail: {"tss_out_invoke_fail", "Packets not sent because the key has sealed all that it may."},

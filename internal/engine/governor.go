@@ -51,9 +51,6 @@ func (e *Engine) govern(now packet.Time, c *conn) {
 		e.lastCCC++
 		c.governor = &governor{id: e.lastCCC}
 		manager.Init(&c.governor.Context, now, c.pdc.Ordered())
-		if e.opts.LocalWindow > 0 && c.flow.Peer.IP == e.opts.Local.IP {
-			c.governor.Fix(e.opts.LocalWindow)
-		}
 	}
 	c.sentAt, c.burstLeft, c.unasked = now, 0, 0
 	c.pdc.Govern(&c.governor.Context)

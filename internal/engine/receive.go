@@ -147,7 +147,7 @@ func (e *Engine) receiveRUDI(now packet.Time, in *packet.In) error {
 			return err
 		}
 		e.request.PSN = wire.PSN(h.PacketID)
-		e.ses.ReceiveIdempotent(in.From, &e.request, &e.reply)
+		e.ses.ReceiveIdempotent(&e.request, &e.reply)
 		e.pds.AnswerRUDI(in, &h, &e.reply)
 		return nil
 	}

@@ -30,7 +30,7 @@ var layers = [][]string{
 	{"internal/stats", "internal/capture", "internal/keyfile"},
 	// The engine's siblings, and the links.
 	{"verbs", "internal/roce", "internal/link", "internal/rail", "internal/shm"},
-	{"afxdp", "internal/rdma", "internal/frame"},
+	{"afxdp", "internal/rdma", "internal/relay", "internal/frame"},
 	{"internal/udp", "internal/nic"},
 	// The protocol.
 	{"internal/engine"},

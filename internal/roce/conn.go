@@ -9,69 +9,43 @@ import (
 
 	"github.com/uet-go/uet/internal/core"
 	"github.com/uet-go/uet/internal/counter"
-	"github.com/uet-go/uet/internal/packet"
 	"github.com/uet-go/uet/internal/rdma"
-	"github.com/uet-go/uet/internal/table"
-	"github.com/uet-go/uet/internal/timer"
+	"github.com/uet-go/uet/internal/relay"
 )
 
 const (
 	sendDepth = 128
-	// probes is how many go unanswered, over the peer timeout, before we give up.
-	probes = 8
 	// probeBit asks for an answer. The rest of the immediate data is the
 	// position consumed, which is a multiple of recordAlign.
 	probeBit = 1
 )
 
-// A role is what one end does with its connection.
-type role interface {
-	// serve does all that can be done now, and ends a connection that failed.
-	serve()
-	notify(e rdma.Event)
-	expire()
-}
-
-// A conn is one end of a queue pair and its two rings.
+// A conn is one end of a queue pair and its two rings. It is a relay.Wire.
 type conn struct {
+	*relay.Conn
 	t      *Transport
-	role   role
+	notify func(rdma.Event)
 	serial uint64 // the ID of its work requests
 	id     rdma.ID
 	qp     *rdma.QP
 	rings  rdma.Memory
-	in     inbox
-	out    outbox
 	theirs greeting
 
 	works      [sendDepth]work // in progress, from head to tail
 	head, tail uint
 	reads      int // among them
 
-	open     bool
-	ended    bool
-	failure  core.Status
-	fault    rdma.Status // of the first work request to fail
-	owesWord bool        // the peer waits to hear what we have consumed
-	probing  bool
-	silences int
-
-	ready, stalled table.Link[conn]
-	timer          timer.Timer[conn]
+	fault   rdma.Status // of the first work request to fail
+	probing bool
 }
 
 // A work is a request in the send queue: a run of the ring or part of an operation.
 type work struct {
-	end     position // of the run
-	request *request
+	end     relay.Position // of the run
+	request *relay.Request
 	read    bool
 	pin     *pin        // that the part lies in
 	scratch rdma.Memory // else its own registration
-}
-
-func (c *conn) init(t *Transport, r role) {
-	c.t, c.role = t, r
-	c.ready.Owner, c.stalled.Owner, c.timer.Owner = c, c, c
 }
 
 // named gives an error the Status that callers can test for.
@@ -90,7 +64,7 @@ func (memlockError) Unwrap() error { return core.Memlock }
 // tells the peer where to write.
 func (c *conn) equip(in, out int) (g greeting, err error) {
 	t := c.t
-	if c.in.ring == nil {
+	if c.In.Bytes == nil {
 		b, err := unix.Mmap(-1, 0, in+out, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 		if err != nil {
 			return g, err
@@ -98,7 +72,7 @@ func (c *conn) equip(in, out int) (g greeting, err error) {
 		if err := t.domain.Register(&c.rings, b, rdma.LocalWrite|rdma.RemoteWrite); err != nil {
 			return g, errors.Join(err, unix.Munmap(b))
 		}
-		c.in.ring, c.out.ring = b[:in], b[in:]
+		c.In.Ring, c.Out.Ring = relay.Ring{Bytes: b[:in], Align: recordAlign}, relay.Ring{Bytes: b[in:], Align: recordAlign}
 	}
 	if c.qp, err = t.domain.NewQP(c.id, sendDepth, 0); err != nil {
 		return g, err
@@ -106,74 +80,32 @@ func (c *conn) equip(in, out int) (g greeting, err error) {
 	t.serial++
 	c.serial = t.serial
 	t.byQP.Set(uint64(c.qp.Number()), c)
-	return greeting{Address: rdma.Address(c.in.ring), Key: c.rings.RemoteKey()}, nil
+	return greeting{Address: rdma.Address(c.In.Bytes), Key: c.rings.RemoteKey()}, nil
 }
 
 func (c *conn) opened(theirs greeting) {
-	c.open, c.theirs = true, theirs
+	c.theirs = theirs
 	c.qp.ShortenRNRWait()
 	c.t.count(counter.VerbsOpened, 1)
-	c.expireAt(c.t.now.Add(c.t.opts.PeerTimeout / probes))
-	c.wake()
 }
 
-func (c *conn) expireAt(at packet.Time) {
-	c.t.timers.Stop(&c.timer)
-	c.t.timers.NoLaterThan(&c.timer, at)
-}
-
-// wake has the connection served.
-func (c *conn) wake() {
-	if !c.ready.Listed() && !c.ended {
-		c.t.ready.PushBack(&c.ready)
-	}
-}
-
-// stall has it served after the application's next call, or shortly.
-func (c *conn) stall() {
-	if !c.stalled.Listed() {
-		c.t.stalled.PushBack(&c.stalled)
-	}
-}
-
-// fail has it ended, once what has arrived has been served.
-func (c *conn) fail(status core.Status) {
-	if c.failure == core.OK {
-		c.failure = status
-	}
-	c.wake()
-}
-
-// reject ends a connection whose peer broke the protocol.
-func (c *conn) reject() {
-	c.t.count(counter.RxMalformed, 1)
-	c.in.arrived = c.in.consumed
-	c.fail(core.Remote)
-	c.sever()
-}
-
-// watch probes a silent peer. Counting probes, not time, keeps a pause of our
-// own from being taken for the peer's.
-func (c *conn) watch() {
-	if c.silences++; c.silences > probes {
-		c.fail(core.PeerLost)
-	} else if c.silences > 1 {
-		c.probing = true
-		c.wake()
-	}
-	c.expireAt(c.t.now.Add(c.t.opts.PeerTimeout / probes))
+// Probe is part of relay.Wire.
+func (c *conn) Probe() {
+	c.probing = true
+	c.Wake()
 }
 
 // received notes the peer's write to our ring.
 func (c *conn) received(wc *rdma.Completion) {
 	switch {
 	case wc.Status != rdma.Success:
-		c.fail(core.PeerReset)
-	case !wc.HasImmediate || !c.in.arrive(wc.Length) || !c.out.credit(wc.Immediate&^probeBit):
-		c.reject()
+		c.Fail(core.PeerReset)
+	case !wc.HasImmediate || !c.In.Arrive(wc.Length) || !c.Out.Credit(wc.Immediate&^probeBit):
+		c.Reject()
+		c.sever()
 	default:
-		c.silences, c.owesWord = 0, c.owesWord || wc.Immediate&probeBit != 0
-		c.wake()
+		c.Owes = c.Owes || wc.Immediate&probeBit != 0
+		c.Heard()
 	}
 }
 
@@ -182,18 +114,18 @@ func (c *conn) completed(status rdma.Status) {
 	if status != rdma.Success {
 		c.fault = status
 		if status == rdma.RetriesExpired {
-			c.fail(core.PeerLost)
+			c.Fail(core.PeerLost)
 		}
-		c.fail(core.PeerReset)
+		c.Fail(core.PeerReset)
 		c.sever()
 		return
 	}
 	if w := c.retire(); w.request != nil {
-		w.request.works--
+		w.request.Parts--
 	} else {
-		c.out.delivered = max(c.out.delivered, w.end)
+		c.Out.Delivered = max(c.Out.Delivered, w.end)
 	}
-	c.wake()
+	c.Wake()
 }
 
 func (c *conn) retire() *work {
@@ -217,7 +149,7 @@ func (c *conn) nextWork(free int) *work {
 	case int(c.tail-c.head)+free > sendDepth || c.qp == nil:
 		return nil
 	case c.t.sends >= maxSends:
-		c.stall()
+		c.Stall()
 		return nil
 	}
 	w := &c.works[c.tail%sendDepth]
@@ -237,42 +169,35 @@ func (c *conn) post(w *work, r *rdma.Work) {
 		w.pin.users++
 	}
 	if r.ID = c.serial; c.qp.Post(r) != nil {
-		c.fail(core.PeerReset)
+		c.Fail(core.PeerReset)
 		c.sever()
 	}
 }
 
-// flush sends the new records, and with them what we have consumed.
-func (c *conn) flush() {
-	for c.out.sent != c.out.tail || c.owesWord || c.probing || c.in.wantsReport() {
+// Flush sends the new records, and with them what we have consumed.
+func (c *conn) Flush() {
+	for c.Out.Sent != c.Out.Tail || c.Owes || c.probing || c.In.WantsReport() {
 		w := c.nextWork(1)
 		if w == nil {
 			return
 		}
-		run, end := c.out.unsent()
+		run, end := c.Out.Unsent()
 		var probe uint64
 		// Consuming a request means success unless a record before says otherwise.
-		if end == c.out.tail {
+		if end == c.Out.Tail {
 			if c.probing {
 				probe = probeBit
 			}
-			c.in.reported, c.owesWord, c.probing = c.in.consumed, false, false
+			c.In.Reported, c.Owes, c.probing = c.In.Consumed, false, false
 		}
-		address := c.theirs.Address + uint64(c.out.index(c.out.sent))
-		w.end, c.out.sent = end, end
+		address := c.theirs.Address + uint64(c.Out.Index(c.Out.Sent))
+		w.end, c.Out.Sent = end, end
 		c.post(w, &rdma.Work{
 			Opcode: rdma.WriteImmediate, Buffer: run, Memory: &c.rings, Address: address, Key: c.theirs.Key,
-			Operand: uint64(c.in.reported) | probe,
+			Operand: uint64(c.In.Reported) | probe,
 			// Should a read fail, no record behind it may have arrived: they are sent again.
 			Fence: c.reads > 0 && len(run) > 0,
 		})
-	}
-}
-
-// flushIfLong keeps the device busy while a long operation is being copied.
-func (c *conn) flushIfLong() {
-	if int(c.out.tail-c.out.sent) >= len(c.out.ring)/4 {
-		c.flush()
 	}
 }
 
@@ -284,7 +209,7 @@ func (c *conn) settle(uses func(*work) bool) {
 		last--
 	}
 	if !c.t.await(patience, func() bool { return c.head >= last }) {
-		c.fail(core.PeerLost)
+		c.Fail(core.PeerLost)
 		c.sever()
 	}
 }
@@ -294,7 +219,7 @@ func (c *conn) sever() {
 	if c.qp != nil {
 		c.t.byQP.Delete(uint64(c.qp.Number()))
 		c.qp.Destroy()
-		c.qp, c.t.refill = nil, c.t.refill || c.open
+		c.qp, c.t.refill = nil, c.t.refill || c.Opened()
 	}
 	for c.head != c.tail {
 		c.retire()
@@ -306,13 +231,9 @@ func (c *conn) sever() {
 	}
 }
 
-// end releases everything.
-func (c *conn) end() {
+// release gives back the queue pair and the rings.
+func (c *conn) release() {
 	c.sever()
-	c.ended = true
-	c.t.ready.Remove(&c.ready)
-	c.t.stalled.Remove(&c.stalled)
-	c.t.timers.Stop(&c.timer)
 	if b := c.rings.Bytes; b != nil {
 		c.rings.Close()
 		_ = unix.Munmap(b) // it fails only for what was not mapped

@@ -5,11 +5,15 @@ package roce
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/uet-go/uet/internal/core"
+	"github.com/uet-go/uet/internal/counter"
 	"github.com/uet-go/uet/internal/packet"
 	"github.com/uet-go/uet/internal/rdma"
+	"github.com/uet-go/uet/internal/relay"
+	"github.com/uet-go/uet/internal/table"
 )
 
 // A peer that is not listening may not have started yet, so it is tried again,
@@ -19,24 +23,71 @@ const (
 	lastRedial  = time.Second
 )
 
-type dialer struct {
+// An initiator is the wire of a relay.Initiator.
+type initiator struct {
+	conn
+	initiator *relay.Initiator
+
 	giveUpAt packet.Time // 0 before the first attempt
 	pause    time.Duration
 	dialing  bool
 	cause    error // of the last failure
+
+	leases    table.Map[lease]
+	lookingUp bool
+}
+
+// NewWire is part of relay.Carrier.
+func (t *Transport) NewWire(of *relay.Initiator) relay.InitiatorWire {
+	i := &initiator{conn: conn{Conn: &of.Conn, t: t}, initiator: of}
+	i.notify, t.initiators[i] = i.takeEvent, struct{}{}
+	return i
+}
+
+// Declines is part of relay.Carrier. A peer has no other way than its transport.
+func (*Transport) Declines(*packet.FEP) bool { return false }
+
+// Detour is part of relay.Carrier, and is never called.
+func (*Transport) Detour(*core.Op) {}
+
+// Dial is part of relay.InitiatorWire.
+func (i *initiator) Dial() {
+	switch {
+	case i.giveUpAt == 0 || i.t.Now() < i.giveUpAt:
+		i.dial()
+	case i.cause != nil:
+		i.redial(i.cause)
+	default:
+		i.redial(errSilent)
+	}
+}
+
+// Close is part of relay.Wire.
+func (i *initiator) Close() {
+	delete(i.t.initiators, i)
+	i.setDialing(false)
+	i.release()
+	if first := i.initiator.Oldest(); i.fault == rdma.RemoteAccess && i.initiator.Greeting().Lane == relay.MemoryLane {
+		i.t.count(counter.VerbsStaleLeases, 1)
+		if i.initiator.Repeatable = true; first != nil {
+			first.RingOnly = true // the target itself judges it, so this cannot repeat for ever
+		}
+	} else if status := i.initiator.Failure(); status != core.OK && status != core.Closed {
+		i.t.count(counter.VerbsFailed, 1)
+	}
 }
 
 func (i *initiator) dial() {
 	t := i.t
 	if i.giveUpAt == 0 {
-		i.giveUpAt = t.now.Add(t.opts.PeerTimeout)
+		i.giveUpAt = t.Now().Add(t.opts.PeerTimeout)
 	}
 	i.setDialing(true)
-	i.expireAt(i.giveUpAt)
+	i.ExpireAt(i.giveUpAt)
 	id, err := t.manager.Bind(0)
 	if err == nil {
 		i.id, t.byID[id] = id, &i.conn
-		err = t.manager.Resolve(id, i.to.FEP.AddrPort())
+		err = t.manager.Resolve(id, i.initiator.To.AddrPort())
 	}
 	if err != nil {
 		i.redial(err)
@@ -58,16 +109,16 @@ func (i *initiator) redial(cause error) {
 	i.setDialing(false)
 	switch {
 	case errors.Is(cause, rdma.ErrMemlock):
-		i.fail(core.Memlock)
-	case t.now >= i.giveUpAt:
-		i.fail(core.Unreachable)
+		i.Fail(core.Memlock)
+	case t.Now() >= i.giveUpAt:
+		i.Fail(core.Unreachable)
 	default:
 		i.pause = min(max(2*i.pause, firstRedial), lastRedial)
-		i.expireAt(min(t.now.Add(i.pause), i.giveUpAt))
+		i.ExpireAt(min(t.Now().Add(i.pause), i.giveUpAt))
 		i.cause = cause
 		return
 	}
-	t.opts.Warn(fmt.Sprintf("no RoCE connection to %v: %v", i.to.FEP, cause))
+	t.opts.Warn(fmt.Sprintf("no RoCE connection to %v: %v", i.initiator.To, cause))
 }
 
 var (
@@ -75,12 +126,12 @@ var (
 	errRejected = errors.New("nothing there listens for RoCE; check its transport setting")
 )
 
-func (i *initiator) notify(e rdma.Event) {
+func (i *initiator) takeEvent(e rdma.Event) {
 	var err error
 	switch theirs, ours := parseGreeting(e.Greeting); {
-	case i.open:
+	case i.Opened():
 		if e.Kind == rdma.Disconnected {
-			i.fail(core.PeerReset)
+			i.Fail(core.PeerReset)
 		}
 	case e.Kind == rdma.AddressResolved:
 		err = i.id.ResolveRoute()
@@ -89,8 +140,9 @@ func (i *initiator) notify(e rdma.Event) {
 	case e.Kind == rdma.Established && ours:
 		i.setDialing(false)
 		i.opened(theirs)
+		i.Open()
 	case e.Kind == rdma.Established, e.Kind == rdma.Rejected && ours && theirs.Refusal == refusedVersion:
-		i.fail(core.Unsupported)
+		i.Fail(core.Unsupported)
 	case e.Kind == rdma.Rejected && ours && theirs.Refusal == refusedMemlock:
 		err = fmt.Errorf("the peer must %w", rdma.ErrMemlock)
 	case e.Kind == rdma.Rejected && ours:
@@ -106,30 +158,23 @@ func (i *initiator) notify(e rdma.Event) {
 }
 
 func (i *initiator) connect() error {
-	sizes, from := ringSizes[i.route.lane], i.route.from
+	sizes := ringSizes[i.initiator.Greeting().Lane]
 	g, err := i.equip(sizes[1], sizes[0])
 	if err != nil {
 		return err
 	}
-	g.Lane, g.Port, g.Initiator = i.route.lane, i.t.opts.Port, from.Initiator
-	g.Target = core.Name{Job: from.Job, PID: i.to.PID, Index: i.to.Index, Absolute: i.to.Absolute}
+	g.Greeting = i.initiator.Greeting()
 	return i.id.Connect(g.marshal())
 }
 
-func (i *initiator) expire() {
-	switch t := i.t; {
-	case i.failure != core.OK:
-	case i.idle() && (!i.open || t.now.Sub(i.usedAt) >= t.opts.IdleTimeout):
-		i.fail(core.Closed)
-	case i.open:
-		i.watch()
-	case t.now < i.giveUpAt:
-		i.dial()
-	case i.cause != nil:
-		i.redial(i.cause)
-	default:
-		i.redial(errSilent)
-	}
+// A target is the wire of a relay.Target.
+type target struct {
+	conn
+	target relay.Target
+
+	leases  table.Map[*pin] // by key
+	lessor  *core.Endpoint  // through which they were granted
+	revoked []uint64        // keys of which the initiator has yet to be told
 }
 
 // admit answers a request to connect.
@@ -143,9 +188,8 @@ func (t *Transport) admit(e rdma.Event) {
 		refuseRequest(e.ID, refusedForNow)
 		return
 	}
-	g := &target{source: core.Source{FEP: packet.FEP{IP: e.ID.RemoteAddr().As16(), Port: theirs.Port}, Initiator: theirs.Initiator}}
-	g.init(t, g)
-	g.id = e.ID
+	g, from := new(target), netip.AddrPortFrom(e.ID.RemoteAddr(), theirs.Port)
+	g.conn = conn{Conn: &g.target.Conn, t: t, notify: g.takeEvent, id: e.ID}
 	sizes := ringSizes[theirs.Lane]
 	ours, err := g.equip(sizes[0], sizes[1])
 	if err == nil {
@@ -156,13 +200,14 @@ func (t *Transport) admit(e rdma.Event) {
 		if errors.Is(err, rdma.ErrMemlock) {
 			why = refusedMemlock
 		}
-		t.opts.Warn(fmt.Sprintf("refused a RoCE connection from %v: %v", g.source.FEP, err))
+		t.opts.Warn(fmt.Sprintf("refused a RoCE connection from %v: %v", from, err))
 		g.id.Reject(greeting{Refusal: why}.marshal())
-		g.end()
+		g.release()
 		return
 	}
 	t.targets[g], t.byID[g.id] = struct{}{}, &g.conn
 	g.opened(theirs)
+	t.Accept(&g.target, g, from.Addr().As16(), theirs.Greeting)
 }
 
 func refuseRequest(id rdma.ID, why refusal) {
@@ -170,10 +215,15 @@ func refuseRequest(id rdma.ID, why refusal) {
 	id.Destroy()
 }
 
-func (g *target) notify(e rdma.Event) {
+func (g *target) takeEvent(e rdma.Event) {
 	if e.Kind != rdma.Established {
-		g.fail(core.PeerReset)
+		g.Fail(core.PeerReset)
 	}
 }
 
-func (g *target) expire() { g.watch() }
+// Close is part of relay.Wire.
+func (g *target) Close() {
+	delete(g.t.targets, g)
+	g.release()
+	g.revokeAll()
+}

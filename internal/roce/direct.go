@@ -6,6 +6,7 @@ import (
 	"github.com/uet-go/uet/internal/core"
 	"github.com/uet-go/uet/internal/counter"
 	"github.com/uet-go/uet/internal/rdma"
+	"github.com/uet-go/uet/internal/relay"
 )
 
 // A write or read is one-sided when the target has leased us the region and our
@@ -28,90 +29,111 @@ const (
 	ringWorks = 4
 )
 
-func accessFor(r *request) (remote core.Access, local rdma.Access) {
-	if r.kind == kindRead {
+func accessFor(r *relay.Request) (remote core.Access, local rdma.Access) {
+	if r.Op.Kind == core.Read {
 		return core.RemoteReadable, rdma.LocalWrite
 	}
 	return core.RemoteWritable, 0
 }
 
-func (i *initiator) mayGoDirect(r *request) bool {
-	if r.kind != kindWrite && r.kind != kindRead || r.copied {
+func (i *initiator) mayGoDirect(r *relay.Request) bool {
+	if r.Op.Kind != core.Write && r.Op.Kind != core.Read || r.RingOnly {
 		return false
 	}
 	_, local := accessFor(r)
-	b := r.op.Buffer
-	r.copied = r.done == 0 && (len(b) == 0 || len(b) < registerFrom && i.t.pins.containing(b, local) == nil)
-	return !r.copied
+	b := r.Op.Buffer
+	r.RingOnly = r.Done == 0 && (len(b) == 0 || len(b) < registerFrom && i.t.pins.containing(b, local) == nil)
+	return !r.RingOnly
 }
 
-// goDirect takes a request one step on, and reports whether another may follow now.
-func (i *initiator) goDirect(r *request) bool {
+// Bypass is part of relay.InitiatorWire.
+func (i *initiator) Bypass(r *relay.Request) relay.Step {
+	if i.lookingUp {
+		return relay.Wait
+	}
+	if !i.mayGoDirect(r) {
+		return relay.ByRing
+	}
 	want, _ := accessFor(r)
-	l := i.leases.Get(r.op.Key)
-	r.started = true
-	switch {
-	case r.done == r.length:
-		if r.kind == kindWrite && !r.op.Has(core.Idempotent) {
-			h := r.header()
-			h.kind = kindWritten
-			i.out.add(&h)
-			r.end = i.out.tail
+	l := i.leases.Get(r.Op.Key)
+	switch r.Start(); {
+	case r.Done == r.Op.Length:
+		if r.Op.Kind == core.Write && !r.Op.Has(core.Idempotent) {
+			var h relay.Header
+			r.Describe(&h)
+			h.Kind = kindWritten
+			i.Out.Add(&h)
 		}
-		r.moveTo(&i.direct)
-		return true
-	case l == lease{} && r.done == 0:
-		i.out.add(&header{kind: kindLookup, key: r.op.Key})
+		i.initiator.SetAside(r)
+		return relay.Onward
+	case l == lease{} && r.Done == 0:
+		i.Out.Add(&relay.Header{Kind: kindLookup, Key: r.Op.Key})
 		i.lookingUp = true
-		return false
-	case !l.covers(want, r.op.Offset, r.length):
-		return r.copyInstead()
-	case i.out.consumed < i.copiedTo || r.works == maxParts:
-		return false
+		return relay.Wait
+	case !l.covers(want, r.Op.Offset, r.Op.Length):
+		return copyInstead(r)
+	case !i.initiator.CaughtUp() || r.Parts == maxParts:
+		return relay.Wait
 	}
 	return i.postPart(r, &l)
 }
 
-// copyInstead starts a request afresh through the ring, once the device is done with it.
-func (r *request) copyInstead() bool {
-	if r.works == 0 {
-		r.copied, r.done = true, 0
+// Abandon is part of relay.InitiatorWire.
+func (i *initiator) Abandon(r *relay.Request) {
+	if r.Parts > 0 {
+		i.settle(func(w *work) bool { return w.request == r })
 	}
-	return r.copied
 }
 
-func (i *initiator) postPart(r *request, l *lease) bool {
+// copyInstead starts a request afresh through the ring, once the device is done with it.
+func copyInstead(r *relay.Request) relay.Step {
+	if r.Parts > 0 {
+		return relay.Wait
+	}
+	r.RingOnly, r.Done = true, 0
+	return relay.ByRing
+}
+
+func (i *initiator) postPart(r *relay.Request, l *lease) relay.Step {
 	w := i.nextWork(1 + ringWorks)
 	if w == nil {
-		return false
+		return relay.Wait
 	}
 	_, local := accessFor(r)
-	part, memory := r.op.Buffer[r.done:min(r.done+partLen, r.length)], &w.scratch
+	part, memory := r.Op.Buffer[r.Done:min(r.Done+partLen, r.Op.Length)], &w.scratch
 	if w.pin = i.t.pins.containing(part, local); w.pin != nil {
 		memory = &w.pin.Memory
 	} else if i.t.domain.Register(memory, part, local) != nil {
 		i.t.count(counter.VerbsUnregistered, 1)
-		return r.copyInstead()
+		return copyInstead(r)
 	}
-	work := rdma.Work{Opcode: rdma.Read, Buffer: part, Memory: memory, Address: l.address + r.op.Offset + uint64(r.done), Key: l.key}
-	if w.request, w.read = r, r.kind == kindRead; !w.read {
+	work := rdma.Work{Opcode: rdma.Read, Buffer: part, Memory: memory, Address: l.address + r.Op.Offset + uint64(r.Done), Key: l.key}
+	if w.request, w.read = r, r.Op.Kind == core.Read; !w.read {
 		work.Opcode = rdma.Write
 		// A write may otherwise overtake the read before it.
-		work.Fence = i.reads > 0 && r.op.Has(core.Ordered)
+		work.Fence = i.reads > 0 && r.Op.Has(core.Ordered)
 		i.t.count(counter.TxPayloadBytes, len(part))
 	}
-	r.works++
-	r.done += len(part)
+	r.Parts++
+	r.Done += len(part)
 	i.t.count(counter.VerbsDirectBytes, len(part))
 	i.post(w, &work)
-	return true
+	return relay.Onward
 }
 
-func (i *initiator) takeLease(key uint64, payload []byte) {
-	i.lookingUp = false
-	if len(payload) == leaseLen {
-		i.leases.Set(key, parseLease(payload))
-	} else if r := i.queued.Front(); r != nil && r.op.Key == key {
-		r.copyInstead()
+// TakeAnswer is part of relay.InitiatorWire.
+func (i *initiator) TakeAnswer(h *relay.Header, payload []byte) bool {
+	switch r := i.initiator.Next(); {
+	case h.Kind == kindRevoke:
+		i.leases.Delete(h.Key)
+		return true
+	case h.Kind != kindLease:
+		return false
+	case len(payload) == leaseLen:
+		i.leases.Set(h.Key, parseLease(payload))
+	case r != nil && r.Op.Key == h.Key && r.Done == 0:
+		copyInstead(r)
 	}
+	i.lookingUp = false
+	return true
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/uet-go/uet/internal/core"
 	"github.com/uet-go/uet/internal/counter"
 	"github.com/uet-go/uet/internal/rdma"
+	"github.com/uet-go/uet/internal/relay"
 	"github.com/uet-go/uet/wire"
 )
 
@@ -51,7 +52,7 @@ func (p *pins) containing(b []byte, access rdma.Access) *pin {
 // Register is part of core.Sibling.
 func (t *Transport) Register(r *core.Region) error {
 	for g := range t.targets { // an endpoint's key hides the FEP's
-		if p := g.leases.Get(uint64(r.Key)); p != nil && g.lessor.Region(r.Key, g.theirs.Target.Job) != p.region {
+		if p := g.leases.Get(uint64(r.Key)); p != nil && g.lessor.Region(r.Key, g.target.Job()) != p.region {
 			g.revoke(uint64(r.Key))
 		}
 	}
@@ -88,7 +89,7 @@ func (t *Transport) Deregister(r *core.Region) {
 		p.lessees[0].revoke(uint64(r.Key))
 	}
 	if p.users > 0 {
-		for _, i := range t.initiators {
+		for i := range t.initiators {
 			i.settle(func(w *work) bool { return w.pin == p })
 		}
 	}
@@ -101,25 +102,56 @@ func (t *Transport) Deregister(r *core.Region) {
 	p.Close()
 }
 
+// Take is part of relay.TargetWire.
+func (g *target) Take(h *relay.Header) relay.Verdict {
+	switch {
+	case h.Kind == kindWritten:
+		return g.written(h)
+	case h.Kind != kindLookup:
+		return relay.Malformed
+	case len(g.revoked) > 0: // or it would cancel the new lease
+		g.tellRevoked()
+		return relay.Unfinished
+	}
+	g.lookup(h.Key)
+	return relay.Consumed
+}
+
+// Pull is part of relay.TargetWire. An offer's buffer is not registered.
+func (*target) Pull([]byte, relay.Place, int) bool { return false }
+
+// Flush is part of relay.Wire.
+func (g *target) Flush() {
+	g.tellRevoked()
+	g.conn.Flush()
+}
+
+func (g *target) tellRevoked() {
+	for n := len(g.revoked); n > 0 && g.Out.HasRoom(); n-- {
+		g.Out.Add(&relay.Header{Kind: kindRevoke, Key: g.revoked[n-1]})
+		g.revoked = g.revoked[:n-1]
+	}
+}
+
 // lookup leases a region to the initiator, if the device alone can guard it.
 func (g *target) lookup(key uint64) {
-	h := header{kind: kindLease, key: key}
+	h := relay.Header{Kind: kindLease, Key: key}
 	var p *pin
-	ep, _ := g.endpoint()
+	ep, _ := g.target.Endpoint()
 	if ep != nil {
-		p = g.t.pins.byRegion[ep.Region(wire.MemoryKey(key), g.theirs.Target.Job)]
+		p = g.t.pins.byRegion[ep.Region(wire.MemoryKey(key), g.target.Job())]
 	}
 	if p == nil || p.region.UseOnce || uint64(p.region.Key) != key {
-		g.out.add(&h)
+		g.Out.Add(&h)
 		return
 	}
 	if g.leases.Get(key) == nil {
 		g.leases.Set(key, p)
 		g.lessor, p.lessees = ep, append(p.lessees, g)
 	}
-	h.size = leaseLen
+	h.Size = leaseLen
 	l := lease{address: rdma.Address(p.Bytes), length: uint64(len(p.Bytes)), key: p.RemoteKey(), access: p.region.Access}
-	l.put(g.out.add(&h))
+	l.put(g.Out.Add(&h))
 }
 
 func (g *target) revoke(key uint64) {
@@ -127,7 +159,7 @@ func (g *target) revoke(key uint64) {
 		g.leases.Delete(key)
 		p.lessees = slices.DeleteFunc(p.lessees, func(other *target) bool { return other == g })
 		g.revoked = append(g.revoked, key)
-		g.wake()
+		g.Wake()
 	}
 }
 
@@ -139,18 +171,18 @@ func (g *target) revokeAll() {
 }
 
 // written accounts for a one-sided write.
-func (g *target) written(h *header) verdict {
+func (g *target) written(h *relay.Header) relay.Verdict {
 	// A lease that has just been revoked may have let the write through.
-	p := g.leases.Get(h.key)
+	p := g.leases.Get(h.Key)
 	switch {
 	case p == nil:
-		return consumed
-	case h.offset > uint64(len(p.Bytes)) || uint64(h.length) > uint64(len(p.Bytes))-h.offset:
-		return malformed
-	case h.has(core.WithData) && g.lessor.Backlogged():
-		return stalled
+		return relay.Consumed
+	case h.Offset > uint64(len(p.Bytes)) || uint64(h.Length) > uint64(len(p.Bytes))-h.Offset:
+		return relay.Malformed
+	case h.Has(core.WithData) && g.lessor.Backlogged():
+		return relay.Stalled
 	}
-	g.t.count(counter.RxPayloadBytes, int(h.length))
-	g.report(g.lessor, p.region, h)
-	return consumed
+	g.t.count(counter.RxPayloadBytes, int(h.Length))
+	g.target.Report(g.lessor, p.region, h)
+	return relay.Consumed
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/uet-go/uet/internal/counter"
 	"github.com/uet-go/uet/internal/packet"
 	"github.com/uet-go/uet/internal/rdma"
+	"github.com/uet-go/uet/internal/relay"
 	"github.com/uet-go/uet/internal/table"
-	"github.com/uet-go/uet/internal/timer"
 )
 
 const (
@@ -24,8 +24,6 @@ const (
 	// lookEvery is how often the connection manager is asked for news, which
 	// takes a system call, while nothing is connecting.
 	lookEvery = time.Millisecond
-	// retryEvery is how often a stalled connection is tried unprompted.
-	retryEvery = 2 * time.Millisecond
 	// patience is the longest wait for the device to let go of a buffer.
 	patience = 5 * time.Second
 	linger   = time.Second
@@ -33,52 +31,43 @@ const (
 
 // Options configure a Transport.
 type Options struct {
-	Place          rdma.Place
-	Port           uint16
-	DeferThreshold int
-	PeerTimeout    time.Duration
-	IdleTimeout    time.Duration
+	relay.Options
+	Place rdma.Place
 	// Warn is given the details of failures that a Status cannot carry.
 	Warn func(string)
 }
 
 // A Transport is the RoCE side of one FEP. It is a core.Sibling.
 type Transport struct {
+	*relay.Relay
 	opts     Options
 	node     *core.Node
 	manager  *rdma.Manager
 	listener rdma.ID
 	domain   *rdma.Domain
 
-	initiators map[route]*initiator
+	initiators map[*initiator]struct{}
 	targets    map[*target]struct{}
 	byID       map[rdma.ID]*conn
 	byQP       table.Map[*conn]
-	ready      table.List[conn] // have something to do
-	stalled    table.List[conn] // wait for something that is not theirs
-	timers     timer.Queue[conn]
 	pins       pins
-	asked      table.Map[*offer] // by token
 
-	requests table.Pool[request]
-	offers   table.Pool[offer]
-	operands []byte
-	serial   uint64 // numbers connections and tokens
-	sends    int    // in progress
-	dialing  int
-	warned   bool // of the manager's Err
-	refill   bool // a destroyed queue pair may have taken receives with it
-
-	now, lookAt, retryAt packet.Time
+	serial  uint64 // numbers connections
+	sends   int    // in progress
+	dialing int
+	warned  bool // of the manager's Err
+	refill  bool // a destroyed queue pair may have taken receives with it
+	lookAt  packet.Time
 }
 
 // Open starts listening.
 func Open(o Options, node *core.Node) (*Transport, error) {
 	t := &Transport{
 		opts: o, node: node,
-		initiators: map[route]*initiator{}, targets: map[*target]struct{}{}, byID: map[rdma.ID]*conn{},
+		initiators: map[*initiator]struct{}{}, targets: map[*target]struct{}{}, byID: map[rdma.ID]*conn{},
 		pins: pins{byRegion: map[*core.Region]*pin{}},
 	}
+	t.Relay = relay.New(o.Options, node, t)
 	var err error
 	if t.manager, err = rdma.NewManager(o.Place); err != nil {
 		return nil, err
@@ -103,62 +92,46 @@ func (t *Transport) count(id counter.ID, n int) { t.node.Counters[id] += uint64(
 
 // Progress is part of core.Sibling.
 func (t *Transport) Progress(now packet.Time) bool {
-	t.now = now
+	t.Advance(now)
 	// The completions that preceded a disconnection are taken in with it.
 	news := t.look()
 	news = t.poll() || news
-	for c := t.timers.Due(now); c != nil; c = t.timers.Due(now) {
-		c.role.expire()
-	}
-	if now >= t.retryAt {
-		t.unstall()
-	}
-	t.serve()
+	news = t.Relay.Progress() || news
+	t.replaceReceives()
 	return news
 }
 
 // Flush is part of core.Sibling.
 func (t *Transport) Flush(now packet.Time) {
-	t.now = now
-	t.unstall()
-	if now >= t.lookAt && !t.ready.Empty() {
-		t.Progress(now) // so as not to send on a connection that has long been closed
-	} else {
-		t.serve()
+	if t.Advance(now); now >= t.lookAt && t.Ready() {
+		t.look() // so as not to send on a connection that has long been closed
+		t.poll()
 	}
+	t.Relay.Flush()
+	t.replaceReceives()
 }
 
-func (t *Transport) serve() {
-	for c := t.ready.PopFront(); c != nil; c = t.ready.PopFront() {
-		c.role.serve()
-	}
-	if t.refill {
+func (t *Transport) replaceReceives() {
+	for t.refill {
 		t.refill = false
 		t.poll()
 		t.domain.Replenish(receives)
-		t.serve()
+		t.Relay.Progress()
 	}
-}
-
-func (t *Transport) unstall() {
-	for c := t.stalled.PopFront(); c != nil; c = t.stalled.PopFront() {
-		c.wake()
-	}
-	t.retryAt = t.now.Add(retryEvery)
 }
 
 // look passes on the connection manager's events.
 func (t *Transport) look() (news bool) {
-	if t.now < t.lookAt && t.dialing == 0 {
+	if t.Now() < t.lookAt && t.dialing == 0 {
 		return false
 	}
-	t.lookAt = t.now.Add(lookEvery)
+	t.lookAt = t.Now().Add(lookEvery)
 	for e, ok := t.manager.Next(); ok; e, ok = t.manager.Next() {
 		news = true
 		if e.Kind == rdma.Requested {
 			t.admit(e)
 		} else if c := t.byID[e.ID]; c != nil {
-			c.role.notify(e)
+			c.notify(e)
 		}
 	}
 	if t.manager.Err != nil && !t.warned {
@@ -213,17 +186,6 @@ func (t *Transport) await(most time.Duration, done func() bool) bool {
 	return true
 }
 
-// Deadline is part of core.Sibling.
-func (t *Transport) Deadline() packet.Time {
-	switch {
-	case !t.ready.Empty():
-		return t.now
-	case !t.stalled.Empty():
-		return min(t.retryAt, t.timers.Deadline())
-	}
-	return t.timers.Deadline()
-}
-
 // Descriptors is part of core.Sibling.
 func (t *Transport) Descriptors() []int { return []int{t.domain.Descriptor(), t.manager.Descriptor()} }
 
@@ -235,11 +197,7 @@ func (t *Transport) Arm() {
 
 // Sweep is part of core.Sibling.
 func (t *Transport) Sweep() {
-	for _, i := range t.initiators {
-		if i.route.from.Closed() {
-			i.fail(core.Closed)
-		}
-	}
+	t.Relay.Sweep()
 	for region := range t.pins.byRegion {
 		if !region.Live() {
 			t.Deregister(region)
@@ -256,13 +214,10 @@ func (t *Transport) Sweep() {
 func (t *Transport) Close() error {
 	// What has been consumed must be acknowledged, or its sender sees it fail.
 	t.await(linger, func() bool {
-		t.serve()
+		t.Relay.Flush()
 		return t.sends == 0
 	})
-	for g := range t.targets {
-		g.fail(core.Closed)
-	}
-	t.serve()
+	t.Relay.Close()
 	t.listener.Destroy()
 	t.domain.Close()
 	t.manager.Close()

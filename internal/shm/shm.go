@@ -1,205 +1,145 @@
-// Package shm carries packets between the FEPs on one IP address through shared
-// memory. They are ordinary UET packets, without a CRC, so every operation,
-// order and check is as it is over the network, which takes whatever this
-// package cannot.
+// Package shm carries operations between the FEPs on one IP address through
+// shared memory, as a sibling of the UET engine, which takes those to any peer
+// that cannot be joined.
 //
-// Each direction is a ring that its writer creates and passes to the reader over
-// an abstract Unix socket. The socket also wakes a sleeping reader and tells each
-// side when the other has gone. Neither has a name in any file system, so nothing
-// outlives the processes. Only processes of one user are joined.
+// Each connection of package relay is a segment that its initiator creates and
+// passes to the target over an abstract Unix socket. The socket also wakes a
+// sleeper, and tells each end when the other has gone. Neither has a name in any
+// file system, so nothing outlives the processes. Only processes of one user are
+// joined.
 package shm
 
 import (
-	"errors"
-	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/uet-go/uet/internal/core"
 	"github.com/uet-go/uet/internal/counter"
 	"github.com/uet-go/uet/internal/packet"
+	"github.com/uet-go/uet/internal/relay"
 )
 
-// Window is the most that one congestion context should keep in flight, so that
-// the few which share a ring do not fill it.
-const Window = ringSize * 3 / 8
-
 const (
-	// maxRecord lets the reader start on a run while the rest is being written.
-	maxRecord = 17 << 10
 	// tendEvery is how often a busy FEP looks for new and departed peers.
 	tendEvery = 200 * time.Microsecond
 	// redialAfter is how long a peer that could not be joined is left alone.
 	redialAfter = time.Second
 )
 
-// A Link is one FEP's end of all its rings. It is not safe for concurrent use.
-type Link struct {
+// A Network is the way to peers that cannot be joined.
+type Network interface {
+	Submit(op *core.Op)
+	// Idle reports whether it has nothing in progress.
+	Idle() bool
+}
+
+// A Transport is the shared-memory side of one FEP. It is a core.Sibling.
+type Transport struct {
+	*relay.Relay
+	sockets
 	local    packet.FEP
 	counters *counter.Set
-	listener int
-	poller   int // an epoll instance over the listener and every socket
-	tendAt   packet.Time
-	armed    bool
+	network  Network
 
-	bySocket map[int]*pipe
-	outgoing map[uint16]*pipe // by the peer's port
-	last     *pipe            // of those, the last used
-	incoming []*pipe
-	in       packet.In
+	conns   []*conn
+	shunned map[uint16]packet.Time // by port: when to try again
+	tendAt  packet.Time
+	armed   bool // the last Arm still holds
 }
 
-// A pipe is a ring and the socket that it came by.
-type pipe struct {
-	ring
-	socket   int // -1 if the peer could not be joined
-	port     uint16
-	writes   bool
-	departed bool // its writer has gone, but may have left something
-	redialAt packet.Time
+// Open lets the other FEPs on local's address join it.
+func Open(local packet.FEP, o relay.Options, node *core.Node, network Network) (*Transport, error) {
+	t := &Transport{local: local, counters: &node.Counters, network: network, shunned: map[uint16]packet.Time{}}
+	t.Relay, t.readers = relay.New(o, node, t), map[int]func(){}
+	if err := t.listen(); err != nil {
+		return nil, err
+	}
+	return t, nil
 }
 
-// Descriptor returns the file that is readable, after Arm, when Receive has
-// something to do.
-func (l *Link) Descriptor() int { return l.poller }
+// Joined reports whether there is any connection.
+func (t *Transport) Joined() bool { return len(t.conns) > 0 }
 
-// Joined reports whether any peer sends through shared memory.
-func (l *Link) Joined() bool { return len(l.incoming) > 0 }
+// IsLocal reports whether a peer is on this address.
+func (t *Transport) IsLocal(peer *packet.FEP) bool { return peer.IP == t.local.IP }
 
-// Send takes out of b the packets that it can carry.
-func (l *Link) Send(now packet.Time, b *packet.Batch) {
-	kept := b.Runs[:0]
-	for _, run := range b.Runs {
-		if run.To.IP == l.local.IP {
-			if p := l.pipeTo(now, run.To.Port); p.socket >= 0 {
-				l.write(p, &run, b.Packets)
-			}
-		}
-		if run.Count > 0 {
-			kept = append(kept, run)
-		}
-	}
-	b.Runs = kept
+// Reaches reports whether a peer is local, and has not refused to be joined.
+func (t *Transport) Reaches(peer *packet.FEP) bool {
+	_, shunned := t.shunned[peer.Port]
+	return t.IsLocal(peer) && !shunned
 }
 
-func (l *Link) pipeTo(now packet.Time, port uint16) *pipe {
-	p := l.last
-	if p == nil || p.port != port {
-		p = l.outgoing[port]
+func (t *Transport) shun(port uint16) { t.shunned[port] = t.Now().Add(redialAfter) }
+
+// Declines is part of relay.Carrier. It relents only while the network is idle,
+// so that nothing overtakes what went that way.
+func (t *Transport) Declines(peer *packet.FEP) bool {
+	if until, shunned := t.shunned[peer.Port]; shunned && (t.Now() < until || !t.network.Idle()) {
+		return true
 	}
-	if p == nil || p.socket < 0 && now >= p.redialAt {
-		p = &pipe{port: port, writes: true, redialAt: now.Add(redialAfter)}
-		if l.dial(p) != nil {
-			p.socket = -1
-		}
-		l.outgoing[port] = p
-	}
-	l.last = p
-	return p
+	delete(t.shunned, peer.Port)
+	return false
 }
 
-// write moves as much of a run as there is room for.
-func (l *Link) write(p *pipe, run *packet.Run, packets []packet.Out) {
-	for run.Count > 0 {
-		some := packets[run.First:][:min(run.Count, max(maxRecord/run.Size, 1))]
-		length := (len(some)-1)*run.Size + some[len(some)-1].Len()
-		room := p.reserve(length)
-		if room == nil {
-			return
-		}
-		for i := range some {
-			to := room[i*run.Size:]
-			copy(to[copy(to, some[i].Headers()):], some[i].Payload)
-		}
-		p.publish(newHeader(length, run.Size, run.Entropy))
-		if p.takeSleeper() {
-			ringBell(p.socket)
-		}
-		run.First, run.Count = run.First+len(some), run.Count-len(some)
-		l.counters[counter.TxPackets] += uint64(len(some))
-		l.counters[counter.TxSharedMemory] += uint64(len(some))
-		l.counters[counter.TxBytes] += uint64(length)
-	}
+// Detour is part of relay.Carrier.
+func (t *Transport) Detour(op *core.Op) { t.network.Submit(op) }
+
+func (t *Transport) tend() (news bool) {
+	t.tendAt = t.Now().Add(tendEvery)
+	news = t.readSockets()
+	t.armed = t.armed && !news // a sleeper's bell may have been taken
+	return news
 }
 
-// Receive passes on what has arrived and returns its length.
-func (l *Link) Receive(now packet.Time, deliver func(*packet.In)) (bytes int) {
-	for _, p := range l.incoming {
-		bytes += l.read(p, deliver)
+// Progress is part of core.Sibling.
+func (t *Transport) Progress(now packet.Time) (news bool) {
+	if t.Advance(now); now >= t.tendAt {
+		news = t.tend()
 	}
-	if now >= l.tendAt && (bytes == 0 || now.Sub(l.tendAt) > tendEvery) {
-		l.tendAt = now.Add(tendEvery)
-		l.incoming = slices.DeleteFunc(l.incoming, func(p *pipe) bool {
-			if !p.departed || p.pending() {
-				return false
-			}
-			_ = unix.Munmap(p.memory) // it cannot fail on a whole mapping
-			return true
-		})
-		l.tend()
-	}
-	return bytes
-}
-
-// read stops after a part of the window, so that ACKs keep the writer going.
-func (l *Link) read(p *pipe, deliver func(*packet.In)) (bytes int) {
-	for bytes < Window/4 {
-		h, run := p.next()
-		if h == 0 {
-			break
-		}
-		l.in.From.Port, l.in.Entropy = p.port, h.entropy()
-		bytes += headerLen + len(run)
-		l.counters[counter.RxBytes] += uint64(len(run))
-		for len(run) > 0 {
-			n := min(h.size(), len(run))
-			l.in.Bytes, run = run[:n:n], run[n:]
-			l.counters[counter.RxPackets]++
-			deliver(&l.in)
+	for _, c := range t.conns {
+		if c.hasNews() {
+			c.takeNews()
+			news = true
 		}
 	}
-	if bytes > 0 {
-		p.release()
-	}
-	return bytes
+	return t.Relay.Progress() || news
 }
 
-// pending reports whether next would return a record.
-func (p *pipe) pending() bool {
-	probe := p.ring
-	h, _ := probe.next()
-	return h != 0
+// Flush is part of core.Sibling.
+func (t *Transport) Flush(now packet.Time) {
+	if t.Advance(now); now >= t.tendAt && t.Ready() {
+		t.tend() // so as not to send to a peer that has long been gone
+	}
+	t.Relay.Flush()
 }
 
-// Arm has the next packet make Descriptor readable. It reports false if one has
-// come already.
-func (l *Link) Arm() bool {
-	l.tend()
-	for _, p := range l.incoming {
-		if p.word(asleepAt).Store(1); p.pending() {
-			return false
-		}
+// Deadline is part of core.Sibling.
+func (t *Transport) Deadline() packet.Time {
+	if !t.armed {
+		return t.Now()
 	}
-	l.armed = true
-	return true
+	return t.Relay.Deadline()
 }
 
-// Armed reports whether the last Arm still holds. Receive may undo it without
-// delivering anything, by taking a bell or a new ring from under a sleeper.
-func (l *Link) Armed() bool { return l.armed }
+// Descriptors is part of core.Sibling.
+func (t *Transport) Descriptors() []int { return []int{t.poller} }
 
-// Close releases everything.
-func (l *Link) Close() error {
-	err := errors.Join(unix.Close(l.listener), unix.Close(l.poller))
-	for socket, p := range l.bySocket {
-		err = errors.Join(err, unix.Close(socket))
-		if p.writes {
-			err = errors.Join(err, unix.Munmap(p.memory))
-		}
+// Arm is part of core.Sibling.
+func (t *Transport) Arm() {
+	t.tend()
+	for _, c := range t.conns {
+		c.ours.asleep.Store(1)
 	}
-	for _, p := range l.incoming {
-		err = errors.Join(err, unix.Munmap(p.memory))
-	}
-	*l = Link{}
-	return err
+	t.armed = true
+}
+
+// Register is part of core.Sibling. A region needs no preparing.
+func (*Transport) Register(*core.Region) error { return nil }
+
+// Deregister is part of core.Sibling.
+func (*Transport) Deregister(*core.Region) {}
+
+// Close is part of core.Sibling.
+func (t *Transport) Close() error {
+	t.Relay.Close()
+	return t.closeSockets()
 }

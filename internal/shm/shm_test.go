@@ -12,124 +12,313 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/uet-go/uet/internal/core"
 	"github.com/uet-go/uet/internal/counter"
 	"github.com/uet-go/uet/internal/packet"
+	"github.com/uet-go/uet/internal/relay"
 	"github.com/uet-go/uet/internal/testenv"
 )
 
-func open(t *testing.T, ip netip.Addr, port uint16) *Link {
-	l, err := Open(packet.FEPFrom(netip.AddrPortFrom(ip, port)), new(counter.Set))
-	require.NoError(t, err)
-	return l
+const (
+	deferThreshold = 64 << 10
+	peerTimeout    = 8 * time.Second
+)
+
+// A host is some FEPs on one address, in virtual time.
+type host struct {
+	*testing.T
+	ip  netip.Addr
+	now packet.Time
 }
 
-// send reports whether the link took the packet.
-func send(from *Link, now packet.Time, to packet.FEP, payload []byte) bool {
-	var b packet.Batch
-	b.End(&packet.Route{To: to, Entropy: 5}, append(b.Begin(), 'h'), payload)
-	from.Send(now, &b)
-	return len(b.Runs) == 0
+func newHost(t *testing.T) *host { return &host{t, testenv.Loopback(), packet.Time(time.Second)} }
+
+// A fep has one endpoint, and a network that only collects what is left to it.
+type fep struct {
+	*Transport
+	host    *host
+	node    core.Node
+	ep      *core.Endpoint
+	detours detours
 }
 
-func readable(t *testing.T, l *Link) bool {
-	n, err := unix.Poll([]unix.PollFd{{Fd: int32(l.Descriptor()), Events: unix.POLLIN}}, 0)
-	require.NoError(t, err)
+type detours []*core.Op
+
+func (d *detours) Submit(op *core.Op) { *d = append(*d, op) }
+func (d *detours) Idle() bool         { return len(*d) == 0 }
+
+func (*fep) Check(*core.Request, int, *core.Address) core.Status { return core.OK }
+
+func (h *host) open(port uint16) *fep {
+	f := &fep{host: h}
+	o := relay.Options{Port: port, DeferThreshold: deferThreshold, PeerTimeout: peerTimeout, IdleTimeout: time.Hour}
+	var err error
+	f.Transport, err = Open(packet.FEPFrom(netip.AddrPortFrom(h.ip, port)), o, &f.node, &f.detours)
+	require.NoError(h, err)
+	f.node.Transport, f.ep = f, f.node.NewEndpoint(core.EndpointOptions{})
+	h.Cleanup(f.close)
+	return f
+}
+
+func (f *fep) close() {
+	if !f.ep.Closed() {
+		for _, op := range f.detours {
+			op.Complete(core.Closed, 0)
+		}
+		f.ep.Close()
+		f.Sweep()
+		require.NoError(f.host, f.Close())
+	}
+}
+
+func (f *fep) post(r core.Request) {
+	require.Equal(f.host, core.OK, f.ep.Post(&r, nil))
+	f.Flush(f.host.now)
+}
+
+func (f *fep) to(port uint16) core.Peer {
+	return f.node.AddPeer(core.Address{Source: core.Source{FEP: packet.FEP{IP: f.local.IP, Port: port}}})
+}
+
+func (f *fep) send(port uint16, data []byte) {
+	f.post(core.Request{Kind: core.Send, Peer: f.to(port), Buffer: data})
+}
+
+func (f *fep) receive(size int) []byte {
+	room := make([]byte, size)
+	f.post(core.Request{Kind: core.Receive, Buffer: room})
+	return room
+}
+
+// statuses returns how the operations have ended since it was last called.
+func (f *fep) statuses() (all []core.Status) {
+	var c [1]core.Completion
+	for f.ep.Poll(c[:]) > 0 {
+		all = append(all, c[0].Status)
+	}
+	return all
+}
+
+// settle runs the FEPs until none has anything to do.
+func (h *host) settle(feps ...*fep) {
+	for busy := true; busy; {
+		h.now, busy = h.now.Add(tendEvery), false
+		for _, f := range feps {
+			busy = f.Progress(h.now) || busy
+		}
+	}
+}
+
+func noise(size int) []byte {
+	b := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{byte(size)}).Read(b)
+	return b
+}
+
+var ok = []core.Status{core.OK}
+
+func TestMessagesComeOutAsTheyWentIn(t *testing.T) {
+	h, random := newHost(t), rand.New(rand.NewPCG(1, 0))
+	a, b := h.open(1), h.open(2)
+	var sent, rooms [][]byte
+	for range 3000 {
+		switch random.IntN(4) {
+		case 0:
+			sent = append(sent, noise(random.IntN(4<<20>>random.IntN(22))))
+			a.send(2, sent[len(sent)-1])
+		case 1:
+			if len(rooms) < len(sent) {
+				rooms = append(rooms, b.receive(len(sent[len(rooms)])))
+			}
+		case 2:
+			a.Progress(h.now)
+		default:
+			h.now = h.now.Add(tendEvery)
+			b.Progress(h.now)
+		}
+	}
+	for _, data := range sent[len(rooms):] {
+		rooms = append(rooms, b.receive(len(data)))
+	}
+	h.settle(a, b)
+	for i := range sent {
+		require.True(t, bytes.Equal(sent[i], rooms[i]), "message %d", i)
+	}
+	require.Equal(t, make([]core.Status, len(sent)), a.statuses())
+	require.Equal(t, make([]core.Status, len(sent)), b.statuses())
+}
+
+func TestLargeMessagesAreCopiedOnceIfThatIsSafe(t *testing.T) {
+	const size = 3<<20 + 1
+	for name, c := range map[string]struct {
+		spoil  func(*fep)
+		pulled uint64
+	}{
+		"plainly":                     {func(*fep) {}, size},
+		"a buffer was reused":         {func(a *fep) { a.conns[0].segment.control().epoch.Add(1) }, 0},
+		"not the initiator's process": {func(a *fep) { a.conns[0].segment.control().cookie++ }, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newHost(t)
+			a, b, data := h.open(1), h.open(2), noise(size)
+			a.send(2, data)
+			h.settle(a, b)
+			c.spoil(a)
+			room := b.receive(size)
+			h.settle(a, b)
+			require.Equal(t, [][]core.Status{ok, ok}, [][]core.Status{a.statuses(), b.statuses()})
+			require.True(t, bytes.Equal(data, room))
+			require.Equal(t, c.pulled, b.node.Counters[counter.RxSharedMemoryPulled])
+		})
+	}
+}
+
+func TestAbandonedBufferIsNotDelivered(t *testing.T) {
+	h := newHost(t)
+	a, b, data := h.open(1), h.open(2), noise(2*deferThreshold)
+	var w core.Waiter
+	require.Equal(t, core.OK, a.ep.Post(&core.Request{Kind: core.Send, Peer: a.to(2), Buffer: data}, &w))
+	h.settle(a, b)
+	w.Abort()
+	clear(data)
+	b.receive(len(data)) // before the withdrawal is sent
+	h.settle(a, b)
+	require.Equal(t, []core.Status{core.Aborted}, b.statuses())
+}
+
+func (f *fep) readable() bool {
+	n, err := unix.Poll([]unix.PollFd{{Fd: int32(f.poller), Events: unix.POLLIN}}, 0)
+	require.NoError(f.host, err)
 	return n > 0
 }
 
-func TestPacketsComeOutAsTheyWentIn(t *testing.T) {
-	ip, random := testenv.Loopback(), rand.New(rand.NewPCG(1, 0))
-	a, b := open(t, ip, 1), open(t, ip, 2)
-	defer a.Close()
-	defer b.Close()
-	var queue [][]byte
-	take := func(in *packet.In) {
-		require.True(t, in.From == a.local && in.Entropy == 5 && bytes.Equal(queue[0], in.Bytes[1:]))
-		queue = queue[1:]
-	}
-	refused := 0
-	for round := range 200 {
-		for range random.IntN(200) {
-			payload := bytes.Repeat([]byte{byte(random.Uint32())}, random.IntN(1+packet.MaxPayload>>(round%8)))
-			if send(a, 0, b.local, payload) {
-				queue = append(queue, payload)
-			} else {
-				refused++
-			}
-		}
-		for left := random.IntN(20); !b.Arm() && (left > 0 || round == 199); left-- {
-			b.Receive(0, take)
-		}
-	}
-	require.Empty(t, queue)
-	require.NotZero(t, refused, "a full ring leaves packets to the network")
-}
+func TestSleepersAreWoken(t *testing.T) {
+	h := newHost(t)
+	a, b := h.open(1), h.open(2)
+	for range 2 { // first by the new connection, then by its bell
+		b.Arm()
+		require.False(t, b.readable())
+		require.Greater(t, b.Deadline(), h.now)
+		a.send(2, nil)
+		require.True(t, b.readable())
 
-func TestSleeperIsWoken(t *testing.T) {
-	ip := testenv.Loopback()
-	a, b := open(t, ip, 1), open(t, ip, 2)
-	defer a.Close()
-	defer b.Close()
-	for range 2 { // first by the new ring, then by its bell
-		require.True(t, b.Arm())
-		require.False(t, readable(t, b))
-		require.True(t, send(a, 0, b.local, nil))
-		require.True(t, readable(t, b))
-		require.False(t, b.Arm())
-		require.NotZero(t, b.Receive(0, func(*packet.In) {}))
+		a.Arm()
+		require.False(t, a.readable())
+		h.settle(b)
+		require.LessOrEqual(t, b.Deadline(), h.now, "it has taken what a sleeper was to be woken by")
+		require.True(t, a.readable())
+		h.settle(a, b)
+		require.Equal(t, ok, a.statuses())
 	}
 }
 
-func ringsMapped(t *testing.T) int {
+func segmentsMapped(t *testing.T) int {
 	maps, err := os.ReadFile("/proc/self/maps")
 	require.NoError(t, err)
 	return strings.Count(string(maps), "memfd:uet")
 }
 
 func TestPeersComeAndGo(t *testing.T) {
-	ip, second := testenv.Loopback(), packet.Time(time.Second)
-	a, there := open(t, ip, 1), packet.FEPFrom(netip.AddrPortFrom(ip, 2))
-	require.False(t, send(a, 0, there, nil), "nobody is there")
-	require.False(t, send(a, 0, packet.FEP{Port: 1}, nil), "another host")
+	h := newHost(t)
+	a, b := h.open(1), h.open(2)
+	b.send(1, []byte("last words"))
+	b.close()
+	room := a.receive(10)
+	h.settle(a)
+	require.Equal(t, "last words", string(room))
+	require.Equal(t, ok, a.statuses())
+	require.Zero(t, segmentsMapped(t))
 
-	b := open(t, ip, 2)
-	require.True(t, send(a, second, there, nil))
-	require.True(t, send(b, second, a.local, []byte("last words")))
-	require.NoError(t, b.Close())
-	require.False(t, a.Arm())
-	require.NotZero(t, a.Receive(second, func(*packet.In) {}), "what a peer left is still read")
-	require.Zero(t, ringsMapped(t))
-
-	b = open(t, ip, 2)
-	require.True(t, send(a, 2*second, there, nil))
-	require.False(t, b.Arm(), "its next life is joined")
-	require.NoError(t, a.Close())
-	require.NoError(t, b.Close())
-	require.Zero(t, ringsMapped(t))
+	for range 2 { // each life is joined
+		b = h.open(2)
+		a.send(2, nil)
+		h.settle(a, b)
+		a.send(2, noise(2*deferThreshold))
+		h.settle(a, b)
+		b.close()
+		h.settle(a)
+		require.Len(t, a.statuses(), 2)
+		require.Zero(t, segmentsMapped(t))
+	}
+	require.Empty(t, a.detours)
 }
 
-func TestJunkInARingIsHarmless(t *testing.T) {
-	ip, random := testenv.Loopback(), rand.NewChaCha8([32]byte{})
-	a, b := open(t, ip, 1), open(t, ip, 2)
-	defer a.Close()
-	defer b.Close()
-	send(a, 0, b.local, nil)
-	b.Arm()
-	for i := range 200 {
-		_, _ = random.Read(a.last.memory)
-		a.last.word(offsetOf(b.incoming[0].position)).And(1<<(40+i%24) - 1)
-		require.LessOrEqual(t, b.Receive(0, func(*packet.In) {}), Window+ringSize)
+func TestWhatCannotBeJoinedGoesToTheNetworkInOrder(t *testing.T) {
+	for _, listens := range []bool{false, true} {
+		h := newHost(t)
+		a, sizes := h.open(1), []int{2 * deferThreshold, 1, 3 * deferThreshold, deferThreshold, 2}
+		var b *fep
+		if listens {
+			b = h.open(2)
+		}
+		for _, size := range sizes {
+			a.send(2, noise(size))
+		}
+		if listens {
+			b.close() // without having accepted
+		}
+		h.settle(a)
+
+		b = h.open(2)
+		h.now = h.now.Add(2 * redialAfter)
+		h.settle(a)
+		a.send(2, nil)
+		var detoured []int
+		for _, op := range a.detours {
+			detoured = append(detoured, op.Length)
+			op.Complete(core.OK, 0)
+		}
+		require.Equal(t, append(sizes, 0), detoured, "nothing may overtake what the network has")
+
+		a.detours = nil
+		a.send(2, nil)
+		h.settle(a, b)
+		require.Equal(t, make([]core.Status, len(sizes)+2), a.statuses())
 	}
 }
 
-func TestReceiveAdmitsToTakingASleepersBell(t *testing.T) {
-	ip := testenv.Loopback()
-	a, b := open(t, ip, 1), open(t, ip, 2)
-	defer a.Close()
-	defer b.Close()
-	require.True(t, b.Arm() && b.Armed())
-	send(a, 0, b.local, nil)
-	require.Zero(t, b.Receive(0, nil), "it finds the ring only after reading those that it knew")
-	require.False(t, readable(t, b))
-	require.False(t, b.Armed())
+func TestOnlyASilentPeerIsGivenUp(t *testing.T) {
+	h := newHost(t)
+	a, b := h.open(1), h.open(2)
+	b.ep.Paused = true
+	a.send(2, nil)
+	pass := func(d time.Duration, feps ...*fep) {
+		for end := h.now.Add(d); h.now < end; h.now = h.now.Add(peerTimeout / 16) {
+			h.settle(feps...)
+		}
+	}
+	pass(3*peerTimeout, a, b)
+	require.Empty(t, a.statuses())
+	pass(peerTimeout*5/4, a)
+	require.Equal(t, []core.Status{core.PeerLost}, a.statuses())
+}
+
+func TestJunkInARingIsHarmless(t *testing.T) {
+	h, random := newHost(t), rand.New(rand.NewPCG(2, 0))
+	a, b := h.open(1), h.open(2)
+	memory := make([]byte, 64)
+	require.Equal(t, core.OK, b.ep.Regions().Register(&core.Region{Bytes: memory, Access: core.RemoteReadable | core.RemoteWritable}))
+	for range 2000 {
+		b.receive(8)
+		a.send(2, nil)
+		h.settle(a, b)
+		out := &a.conns[0].Out
+		record := out.Add(&relay.Header{Size: 8})
+		header := out.Bytes[out.Index(out.Sent):][relay.MarkLen:relay.HeaderLen]
+		header[0] = byte(random.IntN(10))
+		for range random.IntN(6) {
+			header[1+random.IntN(len(header)-1)] = byte(random.IntN(256) >> random.IntN(8))
+		}
+		copy(record, "junkjunk")
+		a.conns[0].Flush()
+		h.settle(a, b)
+		for _, c := range a.conns {
+			c.Fail(core.Closed)
+		}
+		h.settle(a, b)
+		a.statuses()
+		b.statuses()
+	}
+	require.NotZero(t, b.node.Counters[counter.RxMalformed])
+	require.Zero(t, segmentsMapped(t))
 }

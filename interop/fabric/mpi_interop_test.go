@@ -80,7 +80,7 @@ func TestNewerMPIs(t *testing.T) {
 		lib := conda(t, name, "lib")
 		cases := compile(t, "mpi_cases_"+name, "gcc", "testdata/mpi_cases.c", "-I"+conda(t, name, "include"), "-L"+lib, "-Wl,-rpath,"+lib, "-lmpi")
 		checkCases(t, mpiexec("-n", "3", cases))
-		assert.NotZero(t, counted(checkCases(t, mpiexec("-n", "3", "env", "FI_UET_LINK=auto", cases)), "tx_shared_memory_packets"))
+		assert.NotZero(t, counted(checkCases(t, mpiexec("-n", "3", "env", "FI_UET_LINK=auto", cases)), "tx_shared_memory_bytes"))
 		checkCases(t, mpiexec(slices.Concat(words("-n 2 env", sampleConfig(t)), guideVariables, []string{cases})...))
 		mpiexec("-n", "2", "env", "FI_PROVIDER_PATH="+t.TempDir(), cases).mustFail(t)
 	})

@@ -59,10 +59,10 @@ func checkCases(t *testing.T, run job) string {
 func TestOpenMPI(t *testing.T) {
 	host, env, cases := oneHost(t), providerEnv(t, overUDP), compileCases(t)
 	t.Run("UDP", func(t *testing.T) {
-		assert.Zero(t, counted(checkCases(t, openMPI4(t, host, env, "-n", "3", cases)), "tx_shared_memory_packets"))
+		assert.Zero(t, counted(checkCases(t, openMPI4(t, host, env, "-n", "3", cases)), "tx_shared_memory_bytes"))
 	})
 	t.Run("shared memory", func(t *testing.T) {
-		assert.NotZero(t, counted(checkCases(t, openMPI4(t, host, providerEnv(t), "-n", "3", cases)), "tx_shared_memory_packets"))
+		assert.NotZero(t, counted(checkCases(t, openMPI4(t, host, providerEnv(t), "-n", "3", cases)), "tx_shared_memory_bytes"))
 	})
 	t.Run("sample configuration", func(t *testing.T) {
 		checkCases(t, openMPI4(t, host, slices.Concat(env, guideVariables, []string{sampleConfig(t)}), "-n", "2", cases))

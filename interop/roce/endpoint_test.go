@@ -1,4 +1,4 @@
-//go:build verbs && interop
+//go:build verbs
 
 package roce_test
 
@@ -16,7 +16,6 @@ import (
 
 	"github.com/uet-go/uet"
 	"github.com/uet-go/uet/interop/rxevm/rxetest"
-	"github.com/uet-go/uet/wire"
 )
 
 const readWrite = uet.RemoteReadable | uet.RemoteWritable
@@ -128,7 +127,7 @@ func testChoice(t *testing.T) {
 	}
 	var nodes []*node
 	for _, transports := range all {
-		nodes = append(nodes, open(t, uet.Config{Transports: transports}))
+		nodes = append(nodes, open(t, uet.Config{Transports: transports, NoSharedMemory: true}))
 	}
 	exchange := func(a, b *node, to uet.Address, want string) {
 		peer, before := a.add(to), a.counter("verbs_work_requests")
@@ -199,50 +198,6 @@ func testOneSided(t *testing.T) {
 	assert.Equal(t, 1, a.counter("verbs_connections_opened"))
 }
 
-// A write that meets a closed region kills its queue pair. Only that write may
-// notice, and nothing around it may happen twice.
-func testStaleKey(t *testing.T) {
-	const size, key = 4096, 42
-	a, b := open(t, verbsOnly), open(t, verbsOnly)
-	peer, data := a.add(b.Address()), noise(size, 1)
-	a.register(data, uet.RegionConfig{})
-	sum := make([]byte, 1)
-	lasting, counter := b.register(make([]byte, size), uet.RegionConfig{Access: readWrite}), b.register(sum, uet.RegionConfig{Access: readWrite})
-	write := func(key uint64) uet.Op {
-		return uet.Op{Kind: uet.Write, Peer: peer, Key: key, Context: key, Buffer: data}
-	}
-	add := uet.Op{Kind: uet.Atomic, Atomic: wire.AtomicSum, Datatype: wire.Uint8, Peer: peer, Key: counter.Key(), Buffer: []byte{1}}
-	rounds := 0
-	for ; a.counter("verbs_stale_keys") < 4; rounds++ {
-		require.Less(t, rounds, 200, "the revocation always won the race")
-		old, fresh := make([]byte, size), make([]byte, size)
-		region := b.register(old, uet.RegionConfig{Access: readWrite, Key: key})
-		require.NoError(t, a.Write(a.ctx, peer, lasting.Key(), 0, data))
-		require.NoError(t, a.Write(a.ctx, peer, key, 0, data))
-		want := uet.ErrBadKey
-		_ = a.Wait(interruption{a.ctx, func() {
-			assert.NoError(t, region.Close())
-			clear(old)
-			if rounds%2 == 1 {
-				region, want = b.register(fresh, uet.RegionConfig{Access: readWrite, Key: key}), uet.OK
-			}
-		}})
-		a.post(write(lasting.Key()), write(key), write(lasting.Key()), add)
-		for range 4 {
-			if c := a.next(); c.Context == key {
-				require.Equal(t, want, c.Status)
-			} else {
-				require.NoError(t, c.Err())
-			}
-		}
-		require.NoError(t, region.Close())
-		require.Equal(t, make([]byte, size), old)
-		require.Equal(t, want == uet.OK, bytes.Equal(data, fresh))
-	}
-	assert.Equal(t, []uint64{uint64(3 * rounds), uint64(rounds)}, []uint64{lasting.Count(), counter.Count()})
-	assert.Equal(t, byte(rounds), sum[0])
-}
-
 func testAbandonedTransfers(t *testing.T) {
 	const size = 16 << 20
 	a, b := open(t, verbsOnly), open(t, verbsOnly)
@@ -288,15 +243,3 @@ func testIdleConnectionCloses(t *testing.T) {
 }
 
 func addressOf(ip netip.Addr) uet.Address { return uet.AddressOf(netip.AddrPortFrom(ip, 0)) }
-
-// An interruption ends a Wait by running a function. Wait asks for its error with
-// the FEP locked, so nothing that the function sends is read meanwhile.
-type interruption struct {
-	context.Context
-	run func()
-}
-
-func (i interruption) Err() error {
-	i.run()
-	return context.Canceled
-}

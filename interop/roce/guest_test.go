@@ -1,4 +1,4 @@
-//go:build verbs && interop
+//go:build verbs
 
 // Package roce_test checks RoCE on the kernel's Soft-RoCE driver. Each test
 // that needs it runs its own binary again in rxevm's guest.

@@ -1,4 +1,4 @@
-//go:build verbs && interop
+//go:build verbs
 
 package roce_test
 
