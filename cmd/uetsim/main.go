@@ -79,7 +79,7 @@ func newRunCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return out.simulate(cmd, scenarios, false)
+		return out.simulate(cmd, files, scenarios, false)
 	}
 	return cmd
 }
@@ -110,7 +110,7 @@ func newCompareCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return out.simulate(cmd, scenarios, true)
+		return out.simulate(cmd, files, scenarios, true)
 	}
 	return cmd
 }

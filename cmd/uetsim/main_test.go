@@ -119,3 +119,34 @@ func TestExitCodes(t *testing.T) {
 		assert.Contains(t, errs, want.text, line)
 	}
 }
+
+func TestRefusedRunOverwritesNothing(t *testing.T) {
+	t.Chdir(t.TempDir())
+	files := map[string]string{
+		"flows.csv": "0,1,1000\n", "bad.csv": "0,99,1000\n", "old": "an earlier run's",
+		"s.json":   `{"topology": {"fat_tree": 4}, "workload": {"file": "flows.csv"}}`,
+		"bad.json": `{"topology": {"fat_tree": 4}, "workload": {"file": "bad.csv"}}`,
+	}
+	for name, content := range files {
+		require.NoError(t, os.WriteFile(name, []byte(content), 0o600))
+	}
+	for line, want := range map[string]string{
+		"run --fat-tree 4 --traffic flows.csv --csv ./flows.csv": "--csv would overwrite flows.csv",
+		"compare s.json --csv flows.csv":                         "--csv would overwrite flows.csv",
+		"run s.json --pcap s.json":                               "--pcap would overwrite s.json",
+		"run s.json --pcap old --csv old":                        "the same file",
+		"run s.json --pcap old --pcap-link host0-leaf7":          "the link to capture",
+		"run s.json --csv old --fail host0-leaf7":                "faults[0].link",
+		"run s.json --csv old --plots bad.csv":                   "not a directory",
+		"compare s.json bad.json --csv old":                      `"bad": bad.csv: line 1`,
+	} {
+		code, _, errs := uetsim(t, line)
+		assert.Equal(t, exitTrouble, code, line)
+		assert.Contains(t, errs, want, line)
+		for name, content := range files {
+			got, err := os.ReadFile(name)
+			require.NoError(t, err)
+			require.Equal(t, content, string(got), line)
+		}
+	}
+}

@@ -6,12 +6,15 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
+	"github.com/uet-go/uet/internal/cli"
 	"github.com/uet-go/uet/internal/sim"
 	"github.com/uet-go/uet/internal/sim/report"
 	"github.com/uet-go/uet/internal/sim/scenario"
@@ -31,13 +34,35 @@ func addOutputFlags(set *pflag.FlagSet) *output {
 	return o
 }
 
-// simulate runs the scenarios in turn and writes what the flags ask for.
-func (o *output) simulate(cmd *cobra.Command, scenarios []scenario.Scenario, asList bool) (err error) {
-	// What can be refused is refused before the first long run.
+// prepare refuses what can be refused before a file is overwritten or a long run
+// begins.
+func (o *output) prepare(files []string, scenarios []scenario.Scenario) error {
+	inputs, link := slices.Clone(files), ""
+	if o.pcap != "" {
+		link = o.pcapLink
+	}
 	for _, s := range scenarios {
-		if _, err := s.Resolve(); err != nil {
+		inputs = append(inputs, s.Workload.File)
+		if err := sim.Check(s, link); err != nil && len(files) > 1 {
+			return fmt.Errorf("%q: %w", s.Name, err)
+		} else if err != nil {
 			return err
 		}
+	}
+	if o.csv != "" && filepath.Clean(o.csv) == filepath.Clean(o.pcap) {
+		return errors.New("--csv and --pcap name the same file")
+	}
+	err := errors.Join(cli.SpareInputs("csv", o.csv, inputs...), cli.SpareInputs("pcap", o.pcap, inputs...))
+	if err != nil || o.plots == "" {
+		return err
+	}
+	return os.MkdirAll(o.plots, 0o777)
+}
+
+// simulate runs the scenarios in turn and writes what the flags ask for.
+func (o *output) simulate(cmd *cobra.Command, files []string, scenarios []scenario.Scenario, asList bool) (err error) {
+	if err := o.prepare(files, scenarios); err != nil {
+		return err
 	}
 	options := sim.Options{Series: o.plots != "", CaptureLink: o.pcapLink}
 	var rows io.Writer

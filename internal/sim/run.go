@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"os"
 	"slices"
 	"time"
 
@@ -83,6 +84,29 @@ func Run(ctx context.Context, unresolved scenario.Scenario, o Options) (*Result,
 	}
 	r.summarize(result, ideal)
 	return result, flush()
+}
+
+// Check returns the error that Run would start with, if any. It builds no hosts.
+// captureLink may be empty.
+func Check(unresolved scenario.Scenario, captureLink string) error {
+	s, err := unresolved.Resolve()
+	if err != nil {
+		return err
+	}
+	r := &run{Scenario: s}
+	// A pipe can be read only once.
+	if info, err := os.Stat(s.Workload.File); err != nil || info.Mode().IsRegular() {
+		if _, err := s.Traffic(); err != nil {
+			return err
+		}
+	}
+	if len(s.Faults) == 0 && captureLink == "" {
+		return nil
+	}
+	if r.network, err = fabric.New(s); err == nil && captureLink != "" {
+		_, err = r.capture(io.Discard, captureLink)
+	}
+	return err
 }
 
 func newRun(unresolved scenario.Scenario) (*run, error) {
