@@ -110,6 +110,8 @@ func TestExitCodes(t *testing.T) {
 		base + "--traffic flows.csv":                             {exitTrouble, "not both"},
 		base + "--fat-tree 32 --bytes 4e9":                       {exitTrouble, "--bytes"},
 		"compare --protocol roce":                                {exitTrouble, "--variants"},
+		"compare --variants nscc+rccc":                           {exitTrouble, "only one of nscc, rccc, both"},
+		"compare --variants nscc,,roce":                          {exitTrouble, `variant "": give one or more`},
 		"run missing.json":                                       {exitTrouble, "missing.json"},
 		"compare --variants warp --hosts 2":                      {exitTrouble, `"warp" is not one of`},
 		"run --fat-tree 32 --workload incast --bytes 4000000000": {exitTrouble, "packets exceed the limit"},

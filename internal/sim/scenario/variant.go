@@ -7,9 +7,12 @@ import (
 	"strings"
 )
 
+// variantChoices are the lists from each of which a variant may take one word.
+var variantChoices = [][]string{Protocols, Algorithms, Selectors, {"trim", "drop"}}
+
 // VariantWords lists what a variant may be made of.
 func VariantWords() string {
-	return strings.Join(slices.Concat(Protocols, Algorithms, Selectors, []string{"trim", "drop"}), ", ")
+	return strings.Join(slices.Concat(variantChoices...), ", ")
 }
 
 // Vary returns each variant of each scenario. A variant is words joined by +,
@@ -35,6 +38,15 @@ func Vary(scenarios []Scenario, variants []string) ([]Scenario, error) {
 }
 
 func (s *Scenario) vary(words []string) error {
+	if len(words) == 0 {
+		return fmt.Errorf("give one or more of %s", VariantWords())
+	}
+	for _, choices := range variantChoices {
+		chosen := slices.DeleteFunc(slices.Clone(words), func(word string) bool { return !slices.Contains(choices, word) })
+		if len(chosen) > 1 {
+			return fmt.Errorf("give only one of %s", strings.Join(choices, ", "))
+		}
+	}
 	s.Transport.Protocol = UET
 	for _, word := range words {
 		switch {
