@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -16,8 +17,9 @@ import (
 var (
 	matrixLine = regexp.MustCompile(`(?im)^\s*(nodes[ \t]+\d+\s*$|\d+[ \t]*->)`)
 	// csvStart finds the header or the first flow, and so the separator.
-	csvStart   = regexp.MustCompile(`(?im)^(?:.*?\b(?:src|dst)|[ "]*\d+)[ "]*([,;\t|]).*\w`)
-	brokenFlow = regexp.MustCompile(`(?m)^[^\w#]*\d+\W+\d`)
+	csvStart    = regexp.MustCompile(`(?im)^(?:.*?\b(?:src|dst)|[ "]*\d+)[ "]*([,;\t|]).*\w`)
+	brokenFlow  = regexp.MustCompile(`(?m)^[^\w#]*\d+\W+\d`)
+	wholeNumber = regexp.MustCompile(`^\d+$`)
 	// grouped is a whole number that some would read with a decimal point.
 	grouped = regexp.MustCompile(`^[1-9]\d{0,2}\.\d{3}$`)
 )
@@ -56,6 +58,9 @@ const (
 
 var columnNames = []string{"src", "dst", "bytes", "start_us"}
 
+// synonyms has no "start", which would leave the unit to a guess.
+var synonyms = map[string]string{"source": "src", "from": "src", "destination": "dst", "dest": "dst", "to": "dst", "size": "bytes"}
+
 func (t *Traffic) readCSV(text []byte, hosts int) error {
 	start := csvStart.FindSubmatchIndex(text)
 	if start == nil {
@@ -69,7 +74,7 @@ func (t *Traffic) readCSV(text []byte, hosts int) error {
 	reader := csv.NewReader(bytes.NewReader(text[start[0]:]))
 	reader.Comma, reader.Comment, reader.FieldsPerRecord, reader.LazyQuotes = rune(text[start[2]]), '#', -1, true
 	reader.ReuseRecord = true
-	columns := []int{srcColumn, dstColumn, bytesColumn, startColumn}
+	var columns []int
 	for {
 		record, err := reader.Read()
 		if errors.Is(err, io.EOF) {
@@ -83,9 +88,16 @@ func (t *Traffic) readCSV(text []byte, hosts int) error {
 		for len(record) > 0 && record[len(record)-1] == "" {
 			record = record[:len(record)-1]
 		}
-		if slices.Contains(record, columnNames[srcColumn]) {
+		switch {
+		case slices.ContainsFunc(record, isColumnName) && !slices.ContainsFunc(record, wholeNumber.MatchString):
 			columns, err = columnsOf(record)
-		} else if len(record) > 0 {
+		case len(record) == 0:
+		case columns == nil:
+			if columns, err = columnsUnder(text[:start[0]], reader.Comma); err != nil {
+				return err
+			}
+			fallthrough
+		default:
 			err = t.addRecord(record, columns, hosts)
 		}
 		if err != nil {
@@ -95,7 +107,30 @@ func (t *Traffic) readCSV(text []byte, hosts int) error {
 	}
 }
 
+func isColumnName(cell string) bool {
+	return synonyms[cell] != "" || slices.Contains(columnNames, cell)
+}
+
 func isDigit(b byte) bool { return b >= '0' && b <= '9' }
+
+// columnsUnder returns the columns of flows that have no plain header. The last
+// line of the text above them is still one if it names a column, as a comment or
+// in other words.
+func columnsUnder(above []byte, separator rune) ([]int, error) {
+	lines := strings.Split(strings.TrimRight(string(above), " \t\r\n"+string(separator)), "\n")
+	cells := strings.Split(strings.ToLower(lines[len(lines)-1]), string(separator))
+	for i, cell := range cells {
+		cells[i] = strings.Trim(cell, "#\" \t")
+	}
+	if len(cells) < startColumn || !slices.ContainsFunc(cells, isColumnName) {
+		return []int{srcColumn, dstColumn, bytesColumn, startColumn}, nil
+	}
+	columns, err := columnsOf(cells)
+	if err != nil {
+		return nil, fmt.Errorf("line %d: %w", len(lines), err)
+	}
+	return columns, nil
+}
 
 // columnsOf says what each column of a header holds. Others than ours are left
 // alone only if none of them can be one of ours misspelt.
@@ -103,7 +138,7 @@ func columnsOf(header []string) ([]int, error) {
 	var columns []int
 	var others []string
 	for _, name := range header {
-		column := slices.Index(columnNames, strings.ReplaceAll(name, " ", "_"))
+		column := slices.Index(columnNames, cmp.Or(synonyms[name], strings.ReplaceAll(name, " ", "_")))
 		if column < 0 {
 			column, others = otherColumn, append(others, name)
 		} else if slices.Contains(columns, column) {
