@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
 
@@ -84,16 +83,17 @@ func (f *captureFlags) read(cmd *cobra.Command, path string, idle func() error, 
 	if err != nil {
 		return capture.Summary{}, troubleError{err}
 	}
-	in := cmd.InOrStdin()
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return capture.Summary{}, troubleError{err}
-		}
-		defer file.Close()
-		in = file
+	in, err := openInput(cmd, path)
+	if err != nil {
+		return capture.Summary{}, troubleError{err}
 	}
-	summary, err := capture.Read(hookedReader{in, func() error { return errors.Join(cmd.Context().Err(), idle()) }}, options, visit)
+	defer in.Close()
+	summary, err := capture.Read(hookedReader{in, idle}, options, visit)
+	// A live capture has no other end than an interrupt.
+	if errors.Is(err, errInterrupted) && in.live {
+		cmd.PrintErrf("%s: %s: interrupted after %d frames\n", cmd.CommandPath(), captureName(path), summary.Frames)
+		err = nil
+	}
 	if err != nil && !errors.Is(err, errEnough) {
 		return summary, troubleError{fmt.Errorf("%s: %w", captureName(path), err)}
 	}

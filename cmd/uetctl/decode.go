@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/uet-go/uet/internal/capture"
+	"github.com/uet-go/uet/internal/cli"
 	"github.com/uet-go/uet/wire"
 )
 
@@ -56,14 +57,14 @@ GSO and GRO frames are detected.`,
 func (f *decodeFlags) decode(cmd *cobra.Command, path string) error {
 	pdcs, pdcErr := narrow[wire.PDCID]("pdc", f.pdcs, 1<<16-1)
 	jobs, jobErr := narrow("job", f.jobs, wire.MaxJobID)
-	if err := errors.Join(pdcErr, jobErr); err != nil {
+	if err := errors.Join(pdcErr, jobErr, cli.SpareInputs("svg", f.svg, path, f.keyFile)); err != nil {
 		return troubleError{err}
 	}
 	filter := capture.Filter{PDCs: pdcs, Jobs: jobs}
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
 	var plot capture.Plot
 	var matched uint
-	_, err := f.read(cmd, path, out.Flush, func(p *capture.Packet) error {
+	summary, err := f.read(cmd, path, out.Flush, func(p *capture.Packet) error {
 		if !filter.Match(p) {
 			return nil
 		}
@@ -77,6 +78,9 @@ func (f *decodeFlags) decode(cmd *cobra.Command, path string) error {
 		}
 		return nil
 	})
+	if err == nil && matched == 0 && summary.Packets > 0 {
+		cmd.PrintErrf("%s: %s: none of its %d UET packets matches --pdc and --job\n", cmd.CommandPath(), captureName(path), summary.Packets)
+	}
 	if err = cmp.Or(err, out.Flush()); err != nil || f.svg == "" {
 		return err
 	}

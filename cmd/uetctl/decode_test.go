@@ -2,7 +2,9 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -72,4 +74,48 @@ func TestCaptureCommandsNameBadInput(t *testing.T) {
 		require.Equal(t, exitTrouble, code, args)
 		require.Contains(t, message, want)
 	}
+}
+
+// A stalledPipe interrupts the command that waits for it.
+type stalledPipe struct {
+	interrupt func()
+	closed    <-chan struct{}
+}
+
+func (p stalledPipe) Read([]byte) (int, error) {
+	p.interrupt()
+	<-p.closed
+	return 0, io.EOF
+}
+
+func TestInterruptEndsAStalledPipe(t *testing.T) {
+	svg := filepath.Join(t.TempDir(), "psn.svg")
+	for _, c := range []struct {
+		args        []string
+		input, says string
+		code        int
+	}{
+		{[]string{"check", "-"}, closeListing, "violation control-without-ar", exitFault},
+		{[]string{"decode", "--svg", svg, "-"}, closeListing, "interrupted after 3 frames", 0},
+		{[]string{"mesh", "-"}, "127.0.0.1\n", "interrupted", exitTrouble},
+	} {
+		var out strings.Builder
+		ctx, interrupt := context.WithCancel(t.Context())
+		in := io.MultiReader(strings.NewReader(c.input), stalledPipe{interrupt, t.Context().Done()})
+		require.Equal(t, c.code, run(ctx, c.args, in, &out, &out), c.args)
+		require.Contains(t, out.String(), c.says)
+	}
+	require.FileExists(t, svg)
+}
+
+func TestDecodeSparesItsCaptureAndSaysWhenNothingMatches(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "run.txt")
+	require.NoError(t, os.WriteFile(path, []byte(closeListing), 0o600))
+	code, _, message := runOnInput(t, "", "decode", "--svg", path, path)
+	require.Equal(t, exitTrouble, code)
+	require.Contains(t, message, "--svg would overwrite")
+
+	code, _, message = runOnInput(t, "", "decode", "--pdc", "9", path)
+	require.Zero(t, code)
+	require.Contains(t, message, "none of its 3 UET packets matches")
 }

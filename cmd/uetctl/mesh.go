@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
-	"os"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -46,15 +45,11 @@ input. The exit code is 1 if a host or an entropy value does not answer.`,
 }
 
 func readHostFile(cmd *cobra.Command, path string, bind netip.Addr) ([]probe.Host, error) {
-	in := cmd.InOrStdin()
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		in = file
+	in, err := openInput(cmd, path)
+	if err != nil {
+		return nil, err
 	}
+	defer in.Close()
 	hosts, err := probe.ReadHosts(in, func(name string) (netip.Addr, error) { return probe.Resolve(cmd.Context(), name, bind) })
 	if err = cmp.Or(err, probe.CheckHosts(hosts)); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
