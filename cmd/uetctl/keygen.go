@@ -35,6 +35,9 @@ old one after twice that. Copy the file to every host within the delay.`,
   uetctl keygen --rotate --delay 5m job.key`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if delay <= 0 {
+				return troubleError{errors.New("--delay must be positive")}
+			}
 			if rotate {
 				return rotateKey(cmd.OutOrStdout(), args[0], delay)
 			}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/uet-go/uet/internal/config"
 	"github.com/uet-go/uet/internal/probe"
+	"github.com/uet-go/uet/internal/session"
 )
 
 func newMeshCommand() *cobra.Command {
@@ -31,7 +32,7 @@ input. The exit code is 1 if a host or an entropy value does not answer.`,
 	r := newReporter(cmd)
 	options := probeFlags(cmd, "tries before an entropy value counts as dead")
 	withSettings(cmd, probeSettings, func(loaded *config.Loaded, args []string) error {
-		hosts, err := readHostFile(cmd, args[0], loaded.Config.Bind)
+		hosts, err := readHostFile(cmd, args[0], loaded.Config)
 		if err = errors.Join(err, checkProbeOptions(options)); err != nil {
 			return troubleError{err}
 		}
@@ -44,13 +45,16 @@ input. The exit code is 1 if a host or an entropy value does not answer.`,
 	return cmd
 }
 
-func readHostFile(cmd *cobra.Command, path string, bind netip.Addr) ([]probe.Host, error) {
+func readHostFile(cmd *cobra.Command, path string, c config.Config) ([]probe.Host, error) {
 	in, err := openInput(cmd, path)
 	if err != nil {
 		return nil, err
 	}
 	defer in.Close()
-	hosts, err := probe.ReadHosts(in, func(name string) (netip.Addr, error) { return probe.Resolve(cmd.Context(), name, bind) })
+	hosts, err := probe.ReadHosts(in, func(name string) (netip.Addr, error) {
+		to, err := session.Resolve(cmd.Context(), c, name)
+		return to.Addr(), err
+	})
 	if err = cmp.Or(err, probe.CheckHosts(hosts)); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

@@ -47,8 +47,8 @@ func TestServePingAndMesh(t *testing.T) {
 	var second struct{ Address string }
 	require.NoError(t, json.Unmarshal([]byte(inBackground(t, "serve", "--json", "--bind", a)), &second))
 
-	for _, target := range []string{a, second.Address} {
-		code, out, _ := runOnInput(t, "", "ping", own, "--each", target)
+	for _, target := range []string{a, "[" + b + "]", second.Address} {
+		code, out, _ := runOnInput(t, "", "ping", own, "--timeout=1m", "--each", target)
 		require.Zero(t, code, out)
 		require.Regexp(t, `(?s)\n63 +5/5 .*ok +reach.*ok +mtu.*ok +private-ports`, out)
 	}
@@ -57,7 +57,7 @@ func TestServePingAndMesh(t *testing.T) {
 	require.True(t, json.Valid([]byte(out)))
 	require.Contains(t, out, `"check":"protection"`)
 
-	code, out, _ = runOnInput(t, a+" slots=2\r\n"+b+"\r\n", "mesh", own, "-")
+	code, out, _ = runOnInput(t, a+" slots=2\r\n"+b+"\r\n", "mesh", own, "--timeout=1m", "-")
 	require.Zero(t, code, out)
 	require.Regexp(t, a+` +- +\d+\n +1 +`+b+` +\d+ +-\n`, out)
 }
@@ -124,12 +124,14 @@ func TestInfoAndDoctor(t *testing.T) {
 func TestOperatorCommandsNameBadInput(t *testing.T) {
 	for want, args := range map[string][]string{
 		"--count must be":           {"ping", "-c", "0", "127.0.0.1"},
-		`"99999" is not a port`:     {"ping", "127.0.0.1:99999"},
+		"the port must be 1 to":     {"ping", "127.0.0.1:99999"},
 		`-: line 2: "a;b" is not a`: {"mesh", "-"},
 		"holds no saved counters":   {"audit", t.TempDir()},
 		"main.go: line 1: not a":    {"audit", "main.go"},
 		"not for saved counters":    {"audit", "-D", "1s", "main.go"},
 		`"x" is not a process ID`:   {"stats", "x"},
+		`"127.0.0.1:0": the port`:   {"send", "main.go", "127.0.0.1:0"},
+		"--delay must be positive":  {"keygen", "--rotate", "--delay", "-1s", "main.go"},
 		"auto, xdp or udp":          {"doctor", "--link", "dpdk"},
 	} {
 		code, _, stderr := runOnInput(t, "127.0.0.1\na;b\n", args...)

@@ -4,9 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
-	"net/netip"
-	"strconv"
 	"text/tabwriter"
 	"time"
 
@@ -14,6 +11,7 @@ import (
 
 	"github.com/uet-go/uet/internal/config"
 	"github.com/uet-go/uet/internal/probe"
+	"github.com/uet-go/uet/internal/session"
 )
 
 func newPingCommand() *cobra.Command {
@@ -33,7 +31,7 @@ The exit code is 1 if there is a fault. Loss and delay are only warnings.`,
 	each := cmd.Flags().Bool("each", false, "print a line for each entropy value")
 	options := probeFlags(cmd, "probes on each entropy value")
 	withSettings(cmd, append([]string{"mtu"}, probeSettings...), func(loaded *config.Loaded, args []string) error {
-		to, err := resolveTarget(cmd, args[0], loaded.Config.Bind)
+		to, err := session.Resolve(cmd.Context(), loaded.Config, args[0])
 		if err = errors.Join(err, checkProbeOptions(options)); err != nil {
 			return troubleError{err}
 		}
@@ -63,18 +61,6 @@ func checkProbeOptions(o *probe.Options) error {
 		return errors.New("--count must be from 1 to 10000, and --timeout at least 1ms")
 	}
 	return nil
-}
-
-func resolveTarget(cmd *cobra.Command, target string, bind netip.Addr) (netip.AddrPort, error) {
-	var port uint64
-	if host, digits, err := net.SplitHostPort(target); err == nil {
-		if port, err = strconv.ParseUint(digits, 10, 16); err != nil {
-			return netip.AddrPort{}, fmt.Errorf("%q is not a port", digits)
-		}
-		target = host
-	}
-	addr, err := probe.Resolve(cmd.Context(), target, bind)
-	return netip.AddrPortFrom(addr, uint16(port)), err
 }
 
 func printEntropies(out io.Writer, entropies []probe.Entropy) {

@@ -87,7 +87,7 @@ func sendFile(cmd *cobra.Command, c uet.Config, args []string, progress transfer
 	}
 	receiver, err := session.Resolve(ctx, c, args[1])
 	if err != nil {
-		return summary, err
+		return summary, troubleError{err}
 	}
 	s, err := session.Join(ctx, c, session.Group{Purpose: transfer.Purpose, Size: 2}, 1, receiver)
 	if err != nil {

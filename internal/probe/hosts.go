@@ -2,10 +2,8 @@ package probe
 
 import (
 	"bufio"
-	"context"
 	"fmt"
 	"io"
-	"net"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -25,29 +23,6 @@ func (h Host) String() string {
 		return h.Name
 	}
 	return fmt.Sprintf("%s (%v)", h.Name, h.Addr)
-}
-
-// Resolve returns a host's address: one of bind's IP version if that is valid,
-// and otherwise IPv4 for choice. Loopback comes last, since many hosts list
-// their own name under it.
-func Resolve(ctx context.Context, name string, bind netip.Addr) (netip.Addr, error) {
-	if addr, err := netip.ParseAddr(name); err == nil {
-		return addr.Unmap(), nil
-	}
-	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", name)
-	if err != nil {
-		return netip.Addr{}, err
-	}
-	cost := func(a netip.Addr) (n int) {
-		if a.Unmap().Is6() != bind.Unmap().Is6() {
-			n = 2
-		}
-		if a.IsLoopback() {
-			n++
-		}
-		return n
-	}
-	return slices.MinFunc(addrs, func(a, b netip.Addr) int { return cost(a) - cost(b) }).Unmap(), nil
 }
 
 var (
