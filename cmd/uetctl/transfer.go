@@ -33,7 +33,10 @@ func newRecvCommand() *cobra.Command {
 		Use:   "recv FILE",
 		Short: "Receive one file from uetctl send",
 		Long: `Wait for one "uetctl send" and store what it sends as FILE, which appears or is
-replaced only once it is whole and its SHA-256 matches the sender's.`,
+replaced only once it is whole and its SHA-256 matches the sender's.
+
+If FILE is -, the data goes to standard output as it arrives, and the summary to
+standard error.`,
 		Args: cobra.ExactArgs(1),
 	}, receiveFile)
 }
@@ -99,18 +102,24 @@ func sendFile(cmd *cobra.Command, c uet.Config, args []string, progress transfer
 
 func receiveFile(cmd *cobra.Command, c uet.Config, args []string, progress transfer.Progress) (summary transfer.Summary, err error) {
 	ctx := cmd.Context()
-	output, err := transfer.Create(args[0])
-	if err != nil {
-		return summary, troubleError{err}
+	output, commit := cmd.OutOrStdout(), func() error { return nil }
+	if args[0] == "-" || args[0] == "/dev/stdout" {
+		cmd.SetOut(cmd.ErrOrStderr())
+	} else {
+		file, err := transfer.Create(args[0])
+		if err != nil {
+			return summary, troubleError{err}
+		}
+		defer file.Discard()
+		output, commit = file, file.Commit
 	}
-	defer output.Discard()
 	s, err := session.Accept(ctx, c, transfer.Purpose, func(info uet.Info) { session.Announce(cmd.ErrOrStderr(), c, info) })
 	if err != nil {
 		return summary, err
 	}
 	// The sender succeeds only once the session has ended well, so after the commit.
 	if summary, err = transfer.Receive(ctx, s, output, progress); err == nil {
-		err = output.Commit()
+		err = commit()
 	}
 	return summary, s.End(ctx, err)
 }

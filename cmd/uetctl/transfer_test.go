@@ -89,6 +89,15 @@ func TestPipeReplacesTheFileBehindALink(t *testing.T) {
 	assert.Equal(t, os.FileMode(0o600), info.Mode())
 }
 
+func TestStandardOutputGetsOnlyTheData(t *testing.T) {
+	for _, to := range []string{"-", "/dev/stdout"} {
+		_, receiver := copyFile(t.Context(), "-", strings.NewReader("new"), to)
+		require.Zero(t, receiver.code, receiver.stderr.String())
+		assert.Equal(t, "new", receiver.stdout.String())
+		assert.Contains(t, receiver.stderr.String(), "sha256   11507a0e")
+	}
+}
+
 func TestFailedTransferLeavesTheOldFileAlone(t *testing.T) {
 	dir := t.TempDir()
 	to := filepath.Join(dir, "to")
