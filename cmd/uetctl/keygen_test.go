@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -57,4 +58,19 @@ func TestKeygenRefusesToRotateWhatIsNotAKeyFile(t *testing.T) {
 		require.Equal(t, exitTrouble, code)
 		require.Contains(t, output, want)
 	}
+}
+
+func TestRotationByRootKeepsTheOwner(t *testing.T) {
+	const nobody = 65534
+	path := filepath.Join(t.TempDir(), "job.key")
+	code, output := keygen(t, path)
+	require.Zero(t, code, output)
+	if err := os.Chown(path, nobody, nobody); err != nil {
+		t.Skip("giving a file away needs CAP_CHOWN:", err)
+	}
+	code, output = keygen(t, "--rotate", path)
+	require.Zero(t, code, output)
+	var info syscall.Stat_t
+	require.NoError(t, syscall.Stat(path, &info))
+	require.EqualValues(t, nobody, info.Uid)
 }

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/uet-go/uet/tss"
 )
 
@@ -47,13 +49,25 @@ func Create(path string, keys *tss.Keys) error {
 }
 
 // Replace swaps a key file, or the file that it is a link to, for a new one
-// that only its owner can read.
+// that only the same owner can read.
 func Replace(path string, keys *tss.Keys) error {
 	target, err := filepath.EvalSymlinks(path)
 	if err != nil {
 		return fmt.Errorf("key file: %w", err)
 	}
-	return write(target, keys, os.Rename)
+	var old unix.Stat_t
+	if err := unix.Stat(target, &old); err != nil {
+		return fmt.Errorf("key file %s: %w", path, err)
+	}
+	return write(target, keys, func(from, to string) error {
+		// Under sudo the file would become root's, and the job could not read it.
+		if os.Geteuid() == 0 && old.Uid != 0 {
+			if err := os.Lchown(from, int(old.Uid), int(old.Gid)); err != nil {
+				return err
+			}
+		}
+		return os.Rename(from, to)
+	})
 }
 
 // write publishes the file in one step, since members may read it at any time.
