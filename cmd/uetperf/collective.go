@@ -73,6 +73,8 @@ func (f *collectiveFlags) finish(cmd *cobra.Command) error {
 	switch flags := cmd.Flags(); {
 	case f.gpus != 1:
 		return errors.New("-g must be 1: each process is one rank, with its buffers in host memory")
+	case f.factor < 1 || f.factor == 1 && f.step == 0:
+		return errors.New("-f and -i must be positive")
 	case !flags.Changed("maxbytes"):
 		f.most = max(f.most, f.least)
 	case !flags.Changed("minbytes"):
@@ -102,6 +104,9 @@ func (f *collectiveFlags) finish(cmd *cobra.Command) error {
 // place works out the rank and size, and leaves Root empty only if all ranks
 // are on this host.
 func (f *collectiveFlags) place(args []string) (rank, size int, err error) {
+	if len(args) > 0 && f.Root != "" {
+		return 0, 0, errors.New("give --root or ROOT, not both")
+	}
 	if len(args) > 0 {
 		f.Root = args[0]
 	}
@@ -127,6 +132,9 @@ func (a *app) runCollective(cmd *cobra.Command, f *collectiveFlags, args []strin
 		return err
 	}
 	a.running, a.silent = true, rank != 0
+	if rank == 0 && f.factor > 1 && cmd.Flags().Changed("stepbytes") {
+		fmt.Fprintln(a.stderr, "-i has no effect: -f sets the steps")
+	}
 
 	ctx := cmd.Context()
 	root, err := f.root(ctx, c)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/uet-go/uet/internal/stats"
 	"github.com/uet-go/uet/internal/testenv"
 )
 
@@ -156,7 +158,10 @@ func TestPastedPerftestCommand(t *testing.T) {
 func TestClientLeavesTheServersPortFree(t *testing.T) {
 	at := testenv.Loopback()
 	client := start(t, "send_lat -n 10 --bind %v %[1]v", at)
-	time.Sleep(100 * time.Millisecond) // lets the client claim its port first
+	require.Eventually(t, func() bool {
+		open, _ := stats.Live(os.Getpid()) // none is an error
+		return slices.ContainsFunc(open, func(s stats.Snapshot) bool { return s.Address.Addr() == at })
+	}, time.Minute, 5*time.Millisecond, "the client claims its port first")
 	start(t, "send_lat --bind %v", at).succeeds(t)
 	assert.Regexp(t, `99.9% percentile\[usec\]\n 2 +10( +[\d.]+){7}\n`, client.succeeds(t).stdout.String())
 }
@@ -196,14 +201,20 @@ func TestSecondClientIsTurnedAway(t *testing.T) {
 
 func TestUsageErrors(t *testing.T) {
 	for args, cause := range map[string]string{
-		"send_bw -s 5G":                        "the size must be",
-		"send_bw -s 1,5":                       "not a whole number",
-		"send_bw -c RUDI":                      "RUDI carries only",
-		"send_bw -n 0":                         "must be positive",
-		"send_bw -D 1 -f 1":                    "a margin needs",
-		"send_bw -s 1G -t 100 --verify":        "lower the depths",
-		"send_bw --link dpdk":                  "use auto, xdp or udp",
-		"send_bw --re":                         "unknown flag",
+		"send_bw -s 5G":                     "the size must be",
+		"send_bw -s 1,5":                    "not a whole number",
+		"send_bw -c RUDI":                   "RUDI carries only",
+		"send_bw -n 0":                      "must be positive",
+		"send_bw -D 1 -f 1":                 "a margin needs",
+		"send_bw -s 1G -t 100 --verify":     "lower the depths",
+		"send_bw --link dpdk":               "use auto, xdp or udp",
+		"send_bw --re":                      "unknown flag",
+		"send_bw -m 1K --mtu 2K":            "give -m or --mtu",
+		"send_bw -p 1 127.0.0.1:16448":      "give -p or the server's port",
+		"send_bw -p 1 --private-port 16448": "give -p or the server's port",
+		"allreduce --rank 0 --size 1 -f 0":  "must be positive",
+		"allreduce --rank 0 --size 1 -i 0":  "must be positive",
+		"allreduce --rank 0 --size 1 --root 127.0.0.1 127.0.0.2": "give --root or ROOT",
 		"send_lat -b":                          "unknown shorthand",
 		"atomic_lat -s 4":                      "8 bytes",
 		"allreduce":                            "give --rank and --size",
@@ -217,6 +228,15 @@ func TestUsageErrors(t *testing.T) {
 		"reducescatter --rank 0 --size 1 -a 4": "the average is",
 	} {
 		start(t, "%s --bind %v", args, testenv.Loopback()).fails(t, exitUsage, cause)
+	}
+}
+
+func TestOverriddenFlagsAreNamed(t *testing.T) {
+	for args, notice := range map[string]string{
+		"send_bw -a -s 8": "-s has", "send_bw -D 1 -n 5": "-n has", "atomic_lat -a": "-a has",
+		"allreduce --rank 0 --size 1 -b 8 -e 8 -i 8 -f 2": "-i has",
+	} {
+		start(t, "%s --bind %v", args, testenv.Loopback()).stderr.await(t, notice+" no effect")
 	}
 }
 

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"net/netip"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/uet-go/uet"
 	"github.com/uet-go/uet/internal/perf"
@@ -99,18 +102,44 @@ func (f *pairFlags) finish() error {
 	return f.Validate()
 }
 
+// noteOverridden names the flags that lose to others, as they do in perftest.
+func (f *pairFlags) noteOverridden(w io.Writer, flags *pflag.FlagSet) {
+	if f.all && f.Test == perf.AtomicLatency {
+		fmt.Fprintln(w, "-a has no effect: atomics have one size")
+	} else if f.all && flags.Changed("size") {
+		fmt.Fprintln(w, "-s has no effect: -a runs every size")
+	}
+	if f.Duration > 0 && flags.Changed("iters") {
+		fmt.Fprintln(w, "-n has no effect: -D sets the length of the run")
+	}
+}
+
+func namesServerPort(cmd *cobra.Command, args []string) bool {
+	if len(args) == 0 {
+		return cmd.Flags().Changed("private-port")
+	}
+	_, _, err := net.SplitHostPort(args[0])
+	return err == nil
+}
+
 func (a *app) runPair(cmd *cobra.Command, f *pairFlags, args []string) error {
 	err := f.finish()
-	for setting, value := range map[string]string{"iface": f.device, "mtu": f.mtu} {
-		if value != "" {
-			err = errors.Join(err, a.settings.Flags.Set(setting, value))
+	for _, short := range []struct{ letter, setting, value string }{{"d", "iface", f.device}, {"m", "mtu", f.mtu}} {
+		if short.value != "" && a.settings.Flags.Changed(short.setting) {
+			err = errors.Join(err, fmt.Errorf("give -%s or --%s, not both", short.letter, short.setting))
+		} else if short.value != "" {
+			err = errors.Join(err, a.settings.Flags.Set(short.setting, short.value))
 		}
+	}
+	if f.port != 0 && namesServerPort(cmd, args) {
+		err = errors.Join(err, errors.New("give -p or the server's port, not both"))
 	}
 	c, configErr := a.config()
 	if err = errors.Join(err, configErr); err != nil {
 		return err
 	}
 	noteIdleFlags(a.stderr, cmd.Flags())
+	f.noteOverridden(a.stderr, cmd.Flags())
 	a.running = true
 
 	ctx, report := cmd.Context(), &pairReport{app: a, gigabits: f.gigabits}

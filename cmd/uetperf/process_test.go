@@ -66,13 +66,15 @@ func TestStoppedPeerIsWaitedFor(t *testing.T) {
 	at := testenv.Loopback()
 	cmd := command(t, "send_bw --bind %v", at)
 	server := spawn(t, cmd)
-	client := spawn(t, command(t, "send_bw -e -D 0.5 --verify --bind %v %v", testenv.Loopback(), at))
+	client := spawn(t, command(t, "send_bw -e -D 1000 --verify --bind %v %v", testenv.Loopback(), at))
 	client.stdout.await(t, "#bytes")
 	require.NoError(t, cmd.Process.Signal(syscall.SIGSTOP))
 	time.Sleep(5 * time.Second)
 	require.NoError(t, cmd.Process.Signal(syscall.SIGCONT))
-	client.succeeds(t)
-	server.succeeds(t)
+	// Only a session that outlived the stop can tell the client why it ends.
+	server.interrupt()
+	server.fails(t, exitFailure, "interrupt")
+	client.fails(t, exitFailure, "interrupt")
 }
 
 func TestJSONAfterSIGINT(t *testing.T) {
