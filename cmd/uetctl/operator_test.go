@@ -79,6 +79,10 @@ func TestStatsAndAuditSeeARunningProcess(t *testing.T) {
 		require.Contains(t, out, "    "+name+": 0\n")
 	}
 
+	code, _, message := runOnInput(t, "", "stats", "--listen", "0", pid, "99999999")
+	require.Equal(t, exitFault, code)
+	require.Contains(t, message, "process 99999999: no such process")
+
 	url := strings.TrimPrefix(inBackground(t, "stats", "--listen", "0", pid), "Serving ")
 	require.Contains(t, url, "//127.0.0.1:")
 	response, err := http.Get(url)
@@ -132,6 +136,7 @@ func TestOperatorCommandsNameBadInput(t *testing.T) {
 		`"x" is not a process ID`:   {"stats", "x"},
 		`"127.0.0.1:0": the port`:   {"send", "main.go", "127.0.0.1:0"},
 		"--delay must be positive":  {"keygen", "--rotate", "--delay", "-1s", "main.go"},
+		`--listen: "" is not like`:  {"stats", "--listen", ""},
 		"auto, xdp or udp":          {"doctor", "--link", "dpdk"},
 	} {
 		code, _, stderr := runOnInput(t, "127.0.0.1\na;b\n", args...)

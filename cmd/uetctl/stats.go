@@ -50,7 +50,7 @@ With --json there is a line for each endpoint, which "uetctl audit" can read.`,
 			}
 			pids = append(pids, pid)
 		}
-		if *listen != "" {
+		if cmd.Flags().Changed("listen") {
 			return export(cmd, *listen, pids)
 		}
 		return watchStats(cmd, pids, *interval, r.asJSON)
@@ -104,6 +104,13 @@ func export(cmd *cobra.Command, address string, pids []int) error {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		port = address
+	}
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return troubleError{fmt.Errorf("--listen: %q is not like 9479 or 0.0.0.0:9479", address)}
+	}
+	// A process may yet open an endpoint, but a wrong ID would never give a series.
+	if _, err := stats.Live(pids...); errors.Is(err, stats.ErrNoProcess) {
+		return err
 	}
 	listener, err := net.Listen("tcp", net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port))
 	if err != nil {

@@ -44,6 +44,9 @@ func Live(pids ...int) (all []Snapshot, missing error) {
 	return all, missing
 }
 
+// ErrNoProcess reports an ID that no process has.
+var ErrNoProcess = errors.New("no such process")
+
 var errNoFEP = errors.New("it has no UET endpoint open")
 
 func processes() (pids []int, err error) {
@@ -59,6 +62,9 @@ func processes() (pids []int, err error) {
 func inspect(pid int) (found []Snapshot, err error) {
 	dir := fmt.Sprintf("/proc/%d/fd", pid)
 	entries, err := os.ReadDir(dir)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, ErrNoProcess
+	}
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
 		if target, _ := os.Readlink(path); target != "/memfd:"+liveName+" (deleted)" {
