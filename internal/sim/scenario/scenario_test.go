@@ -91,6 +91,7 @@ func TestTrafficAsPeopleSaveIt(t *testing.T) {
 		"other words":      "Flows\r\nSize,To,From,start_us\r\n\r\n2000000,13,0\r\n64,2,5,1.5",
 		"some other words": "source,dst,size,start_us\n0,13,2000000\n5,2,64,1.5",
 		"commented header": "# dst,src,bytes,start_us\n13,0,2000000\n2,5,64,1.5",
+		"loose comment":    "# Columns: src,dst,size in bytes\n0,13,2000000\n5,2,64,1.5",
 		"only a title":     "Flows, run 3, from Monday\n0,13,2000000\n5,2,64,1.5",
 		"matrix":           "# two\nNodes 16\nConnections 2\n0->13 id 1 start 0 size 2000000\r\n5 -> 2 SIZE 64 start 1.5\n",
 	} {

@@ -17,9 +17,8 @@ import (
 var (
 	matrixLine = regexp.MustCompile(`(?im)^\s*(nodes[ \t]+\d+\s*$|\d+[ \t]*->)`)
 	// csvStart finds the header or the first flow, and so the separator.
-	csvStart    = regexp.MustCompile(`(?im)^(?:.*?\b(?:src|dst)|[ "]*\d+)[ "]*([,;\t|]).*\w`)
-	brokenFlow  = regexp.MustCompile(`(?m)^[^\w#]*\d+\W+\d`)
-	wholeNumber = regexp.MustCompile(`^\d+$`)
+	csvStart   = regexp.MustCompile(`(?im)^(?:.*?\b(?:src|dst)|[ "]*\d+)[ "]*([,;\t|]).*\w`)
+	brokenFlow = regexp.MustCompile(`(?m)^[^\w#]*\d+\W+\d`)
 	// grouped is a whole number that some would read with a decimal point.
 	grouped = regexp.MustCompile(`^[1-9]\d{0,2}\.\d{3}$`)
 )
@@ -89,11 +88,13 @@ func (t *Traffic) readCSV(text []byte, hosts int) error {
 			record = record[:len(record)-1]
 		}
 		switch {
-		case slices.ContainsFunc(record, isColumnName) && !slices.ContainsFunc(record, wholeNumber.MatchString):
+		case isHeader(record):
 			columns, err = columnsOf(record)
 		case len(record) == 0:
 		case columns == nil:
-			if columns, err = columnsUnder(text[:start[0]], reader.Comma); err != nil {
+			line, _ := reader.FieldPos(0)
+			above := strings.SplitN(string(text), "\n", skipped+line)[:skipped+line-1]
+			if columns, err = columnsUnder(strings.Join(above, "\n"), reader.Comma); err != nil {
 				return err
 			}
 			fallthrough
@@ -107,8 +108,14 @@ func (t *Traffic) readCSV(text []byte, hosts int) error {
 	}
 }
 
-func isColumnName(cell string) bool {
-	return synonyms[cell] != "" || slices.Contains(columnNames, cell)
+// columnNamed returns -1 for a name that is not ours.
+func columnNamed(name string) int {
+	return slices.Index(columnNames, cmp.Or(synonyms[name], strings.ReplaceAll(name, " ", "_")))
+}
+
+func isHeader(record []string) bool {
+	return slices.ContainsFunc(record, func(cell string) bool { return columnNamed(cell) == srcColumn }) &&
+		!slices.ContainsFunc(record, func(cell string) bool { return cell != "" && isDigit(cell[0]) })
 }
 
 func isDigit(b byte) bool { return b >= '0' && b <= '9' }
@@ -116,13 +123,19 @@ func isDigit(b byte) bool { return b >= '0' && b <= '9' }
 // columnsUnder returns the columns of flows that have no plain header. The last
 // line of the text above them is still one if it names a column, as a comment or
 // in other words.
-func columnsUnder(above []byte, separator rune) ([]int, error) {
-	lines := strings.Split(strings.TrimRight(string(above), " \t\r\n"+string(separator)), "\n")
-	cells := strings.Split(strings.ToLower(lines[len(lines)-1]), string(separator))
+func columnsUnder(above string, separator rune) ([]int, error) {
+	lines := strings.Split(strings.TrimRight(above, " \t\r\n"+string(separator)), "\n")
+	last := strings.ToLower(lines[len(lines)-1])
+	cells := strings.Split(last, string(separator))
+	named, moved := false, false
 	for i, cell := range cells {
 		cells[i] = strings.Trim(cell, "#\" \t")
+		if column := columnNamed(cells[i]); column >= 0 {
+			named, moved = true, moved || column != i
+		}
 	}
-	if len(cells) < startColumn || !slices.ContainsFunc(cells, isColumnName) {
+	// A comment that agrees with the default order may put it in any words.
+	if len(cells) <= bytesColumn || !named || !moved && strings.HasPrefix(last, "#") {
 		return []int{srcColumn, dstColumn, bytesColumn, startColumn}, nil
 	}
 	columns, err := columnsOf(cells)
@@ -138,7 +151,7 @@ func columnsOf(header []string) ([]int, error) {
 	var columns []int
 	var others []string
 	for _, name := range header {
-		column := slices.Index(columnNames, cmp.Or(synonyms[name], strings.ReplaceAll(name, " ", "_")))
+		column := columnNamed(name)
 		if column < 0 {
 			column, others = otherColumn, append(others, name)
 		} else if slices.Contains(columns, column) {
