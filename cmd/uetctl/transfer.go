@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -105,6 +107,7 @@ func receiveFile(cmd *cobra.Command, c uet.Config, args []string, progress trans
 	output, commit := cmd.OutOrStdout(), func() error { return nil }
 	if args[0] == "-" || args[0] == "/dev/stdout" {
 		cmd.SetOut(cmd.ErrOrStderr())
+		signal.Ignore(syscall.SIGPIPE) // so that the sender hears of a closed pipe
 	} else {
 		file, err := transfer.Create(args[0])
 		if err != nil {

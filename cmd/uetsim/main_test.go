@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/google/gopacket/pcapgo"
@@ -132,7 +133,9 @@ func TestRefusedRunOverwritesNothing(t *testing.T) {
 	for name, content := range files {
 		require.NoError(t, os.WriteFile(name, []byte(content), 0o600))
 	}
+	require.NoError(t, syscall.Mkfifo("pipe", 0o600))
 	for line, want := range map[string]string{
+		"compare --fat-tree 4 --traffic pipe":                    "pipe is a pipe",
 		"run --fat-tree 4 --traffic flows.csv --csv ./flows.csv": "--csv would overwrite flows.csv",
 		"compare s.json --csv flows.csv":                         "--csv would overwrite flows.csv",
 		"run s.json --pcap s.json":                               "--pcap would overwrite s.json",

@@ -42,6 +42,9 @@ func (o *output) prepare(files []string, scenarios []scenario.Scenario) error {
 		link = o.pcapLink
 	}
 	for _, s := range scenarios {
+		if info, err := os.Stat(s.Workload.File); err == nil && info.Mode()&os.ModeNamedPipe != 0 && slices.Contains(inputs, s.Workload.File) {
+			return fmt.Errorf("%s is a pipe, and each run reads it anew; save it in a file", s.Workload.File)
+		}
 		inputs = append(inputs, s.Workload.File)
 		if err := sim.Check(s, link); err != nil && len(files) > 1 {
 			return fmt.Errorf("%q: %w", s.Name, err)
