@@ -85,7 +85,7 @@ func TestTrafficAsPeopleSaveIt(t *testing.T) {
 		"semicolons":       strings.ReplaceAll(clean, ",", ";"),
 		"tabs":             strings.ToUpper(strings.ReplaceAll(clean, ",", "\t")),
 		"title":            "Flows, 2026,,\n\n" + clean + ",,,\n# the end",
-		"more columns":     "id,src,dst,bytes,start_us,note\n7,0,13,2000000,0,big\n8,5,2,64,1.5,",
+		"more columns":     "id,src,dst,bytes,start_us,2nd note\n7,0,13,2000000,0,source\n8,5,2,64,1.5,",
 		"no header":        "0,13,2e6\n5, 2, 64.0, 1.5",
 		"other order":      "\"Start us\",\"Bytes\",\"Dst\",\"Src\"\n,2000000,13,0\n1.5,64,2,5",
 		"other words":      "Flows\r\nSize,To,From,start_us\r\n\r\n2000000,13,0\r\n64,2,5,1.5",

@@ -115,7 +115,7 @@ func columnNamed(name string) int {
 
 func isHeader(record []string) bool {
 	return slices.ContainsFunc(record, func(cell string) bool { return columnNamed(cell) == srcColumn }) &&
-		!slices.ContainsFunc(record, func(cell string) bool { return cell != "" && isDigit(cell[0]) })
+		(record[0] == "" || !isDigit(record[0][0]))
 }
 
 func isDigit(b byte) bool { return b >= '0' && b <= '9' }
