@@ -87,7 +87,7 @@ func (f *captureFlags) read(cmd *cobra.Command, path string, idle func() error, 
 	if err != nil {
 		return capture.Summary{}, troubleError{err}
 	}
-	defer in.Close()
+	defer in.release()
 	summary, err := capture.Read(hookedReader{in, idle}, options, visit)
 	// A live capture has no other end than an interrupt.
 	if errors.Is(err, errInterrupted) && in.live {

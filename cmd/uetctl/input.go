@@ -14,9 +14,9 @@ var errInterrupted = errors.New("interrupted")
 // An input is a file or a stream whose reading ends with errInterrupted when
 // the command is interrupted.
 type input struct {
-	ctx   context.Context
-	from  io.Reader
-	Close func() error
+	ctx     context.Context
+	from    io.Reader
+	release func()
 	// live is set for a pipe or a terminal, whose Read may block for ever.
 	live   bool
 	buffer []byte
@@ -24,13 +24,13 @@ type input struct {
 
 // openInput opens a file, or standard input for "-".
 func openInput(cmd *cobra.Command, path string) (*input, error) {
-	in := &input{ctx: cmd.Context(), from: cmd.InOrStdin(), Close: func() error { return nil }, live: true}
+	in := &input{ctx: cmd.Context(), from: cmd.InOrStdin(), release: func() {}, live: true}
 	if path != "-" {
 		file, err := os.Open(path)
 		if err != nil {
 			return nil, err
 		}
-		in.from, in.Close = file, file.Close
+		in.from, in.release = file, func() { file.Close() }
 	}
 	if file, ok := in.from.(*os.File); ok {
 		info, err := file.Stat()

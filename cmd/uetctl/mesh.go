@@ -50,7 +50,7 @@ func readHostFile(cmd *cobra.Command, path string, c config.Config) ([]probe.Hos
 	if err != nil {
 		return nil, err
 	}
-	defer in.Close()
+	defer in.release()
 	hosts, err := probe.ReadHosts(in, func(name string) (netip.Addr, error) {
 		to, err := session.Resolve(cmd.Context(), c, name)
 		return to.Addr(), err
