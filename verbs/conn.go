@@ -210,7 +210,8 @@ func (c *Conn) Post(w Work) (err error) {
 	case w.Kind == Receive:
 		err = c.qp.PostReceive(receiveQueue, w.Buffer, memory)
 	default:
-		err = c.qp.Post(w.request(memory))
+		c.qp.Queue(w.request(memory))
+		err = c.qp.Post()
 	}
 	if err == nil {
 		c.posted[queue] = append(c.posted[queue], w)

@@ -14,6 +14,7 @@ import (
 type QP struct {
 	qp      *C.struct_ibv_qp
 	managed *C.struct_rdma_cm_id // nil if it is paired by hand
+	queued  []C.struct_work
 }
 
 func (d *Domain) attributes(sends, receives int) *C.struct_ibv_qp_init_attr {
@@ -31,7 +32,7 @@ func (d *Domain) NewQP(id ID, sends, receives int) (*QP, error) {
 	if failed, err := C.rdma_create_qp(id.id, d.pd, d.attributes(sends, receives)); failed != 0 {
 		return nil, explain("creating a queue pair", err)
 	}
-	return &QP{id.id.qp, id.id}, nil
+	return &QP{qp: id.id.qp, managed: id.id}, nil
 }
 
 // NewUnmanagedQP returns a queue pair for Pair to connect.
@@ -110,14 +111,27 @@ func (m *Memory) localKey() C.uint32_t {
 	return m.mr.lkey
 }
 
-// Post starts w, which will have a completion.
-func (q *QP) Post(w *Work) error {
+// Queue adds w, which will have a completion, to what the next Post starts.
+func (q *QP) Queue(w *Work) {
 	var flags C.int
 	if w.Fence {
 		flags = C.IBV_SEND_FENCE
 	}
-	return check(C.post_send(q.qp, C.uint64_t(w.ID), C.int(w.Opcode), flags, C.uint64_t(Address(w.Buffer)), C.uint32_t(len(w.Buffer)),
-		w.Memory.localKey(), C.uint64_t(w.Address), C.uint32_t(w.Key), C.uint64_t(w.Operand), C.uint64_t(w.Swap)))
+	q.queued = append(q.queued, C.struct_work{
+		id: C.uint64_t(w.ID), opcode: C.int(w.Opcode), flags: flags,
+		local: C.uint64_t(Address(w.Buffer)), length: C.uint32_t(len(w.Buffer)), lkey: w.Memory.localKey(),
+		remote: C.uint64_t(w.Address), rkey: C.uint32_t(w.Key), operand: C.uint64_t(w.Operand), swap: C.uint64_t(w.Swap),
+	})
+}
+
+// Post starts the queued work, which shares one call into C and one doorbell.
+func (q *QP) Post() (err error) {
+	for rest := q.queued; len(rest) > 0 && err == nil; {
+		n := min(len(rest), C.POST_BATCH)
+		err, rest = check(C.post_send(q.qp, &rest[0], C.int(n))), rest[n:]
+	}
+	q.queued = q.queued[:0]
+	return err
 }
 
 // PostReceive offers b, which lies within m, for one message.

@@ -8,7 +8,7 @@
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
-enum { POLL_BATCH = 64, INLINE_BYTES = 96, RNR_WAIT = 12 /* 0.64 ms */, RETRY_FOR_EVER = 7, MOST_RETRIES = 7 };
+enum { POLL_BATCH = 64, POST_BATCH = 128, INLINE_BYTES = 96, RNR_WAIT = 12 /* 0.64 ms */, RETRY_FOR_EVER = 7, MOST_RETRIES = 7 };
 
 static inline int query_port(struct ibv_context *context, int port, struct ibv_port_attr *attr)
 {
@@ -20,28 +20,44 @@ static inline struct ibv_mr *register_memory(struct ibv_pd *pd, uintptr_t addres
 	return ibv_reg_mr(pd, (void *)address, length, access);
 }
 
-// post_send uses operand for the immediate data too.
-static inline int post_send(struct ibv_qp *qp, uint64_t id, int opcode, int flags, uint64_t local, uint32_t length,
-			    uint32_t lkey, uint64_t remote, uint32_t rkey, uint64_t operand, uint64_t swap)
-{
-	struct ibv_sge sge = {.addr = local, .length = length, .lkey = lkey};
-	struct ibv_send_wr *bad, wr = {
-		.wr_id = id, .sg_list = &sge, .num_sge = length > 0, .opcode = opcode,
-		.send_flags = flags | IBV_SEND_SIGNALED, .imm_data = htonl(operand),
-	};
+// A work is a request for the send queue. Its operand is the immediate data too.
+struct work {
+	uint64_t id, local, remote, operand, swap;
+	uint32_t length, lkey, rkey;
+	int opcode, flags;
+};
 
-	if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
-		wr.wr.atomic.remote_addr = remote;
-		wr.wr.atomic.rkey = rkey;
-		wr.wr.atomic.compare_add = operand;
-		wr.wr.atomic.swap = swap;
+static inline void describe_work(struct ibv_send_wr *wr, struct ibv_sge *sge, const struct work *w)
+{
+	*sge = (struct ibv_sge){.addr = w->local, .length = w->length, .lkey = w->lkey};
+	*wr = (struct ibv_send_wr){
+		.wr_id = w->id, .sg_list = sge, .num_sge = w->length > 0, .opcode = w->opcode,
+		.send_flags = w->flags | IBV_SEND_SIGNALED, .imm_data = htonl(w->operand),
+	};
+	if (w->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || w->opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
+		wr->wr.atomic.remote_addr = w->remote;
+		wr->wr.atomic.rkey = w->rkey;
+		wr->wr.atomic.compare_add = w->operand;
+		wr->wr.atomic.swap = w->swap;
 	} else {
-		wr.wr.rdma.remote_addr = remote;
-		wr.wr.rdma.rkey = rkey;
-		if (opcode != IBV_WR_RDMA_READ && length > 0 && length <= INLINE_BYTES)
-			wr.send_flags |= IBV_SEND_INLINE;
+		wr->wr.rdma.remote_addr = w->remote;
+		wr->wr.rdma.rkey = w->rkey;
+		if (w->opcode != IBV_WR_RDMA_READ && w->length > 0 && w->length <= INLINE_BYTES)
+			wr->send_flags |= IBV_SEND_INLINE;
 	}
-	return ibv_post_send(qp, &wr, &bad);
+}
+
+// post_send posts from 1 to POST_BATCH requests as one chain.
+static inline int post_send(struct ibv_qp *qp, const struct work *works, int count)
+{
+	struct ibv_sge sges[POST_BATCH];
+	struct ibv_send_wr *bad, wrs[POST_BATCH];
+
+	for (int i = 0; i < count; i++) {
+		describe_work(&wrs[i], &sges[i], &works[i]);
+		wrs[i].next = i + 1 < count ? &wrs[i + 1] : NULL;
+	}
+	return ibv_post_send(qp, wrs, &bad);
 }
 
 static inline int post_receive(struct ibv_qp *qp, uint64_t id, uint64_t local, uint32_t length, uint32_t lkey)

@@ -157,8 +157,8 @@ func (c *conn) nextWork(free int) *work {
 	return w
 }
 
-// post starts the work that nextWork returned.
-func (c *conn) post(w *work, r *rdma.Work) {
+// queue has the next Flush start the work that nextWork returned.
+func (c *conn) queue(w *work, r *rdma.Work) {
 	c.tail++
 	c.t.sends++
 	c.t.count(counter.VerbsWorkRequests, 1)
@@ -168,14 +168,20 @@ func (c *conn) post(w *work, r *rdma.Work) {
 	if w.pin != nil {
 		w.pin.users++
 	}
-	if r.ID = c.serial; c.qp.Post(r) != nil {
+	r.ID = c.serial
+	c.qp.Queue(r)
+}
+
+// Flush sends the new records, and with them what we have consumed.
+func (c *conn) Flush() {
+	c.queueRuns()
+	if c.qp != nil && c.qp.Post() != nil {
 		c.Fail(core.PeerReset)
 		c.sever()
 	}
 }
 
-// Flush sends the new records, and with them what we have consumed.
-func (c *conn) Flush() {
+func (c *conn) queueRuns() {
 	for c.Out.Sent != c.Out.Tail || c.Owes || c.probing || c.In.WantsReport() {
 		w := c.nextWork(1)
 		if w == nil {
@@ -192,7 +198,7 @@ func (c *conn) Flush() {
 		}
 		address := c.theirs.Address + uint64(c.Out.Index(c.Out.Sent))
 		w.end, c.Out.Sent = end, end
-		c.post(w, &rdma.Work{
+		c.queue(w, &rdma.Work{
 			Opcode: rdma.WriteImmediate, Buffer: run, Memory: &c.rings, Address: address, Key: c.theirs.Key,
 			Operand: uint64(c.In.Reported) | probe,
 			// Should a read fail, no record behind it may have arrived: they are sent again.

@@ -117,7 +117,7 @@ func (i *initiator) postPart(r *relay.Request, l *lease) relay.Step {
 	r.Parts++
 	r.Done += len(part)
 	i.t.count(counter.VerbsDirectBytes, len(part))
-	i.post(w, &work)
+	i.queue(w, &work)
 	return relay.Onward
 }
 

@@ -120,10 +120,10 @@ func BenchmarkWrite(b *testing.B) {
 		mpps, err := strconv.ParseFloat(row[1], 64) // it has more digits than the bandwidth
 		require.NoError(b, err)
 		theirs, ours := mpps*65536*8/1e3, uetperf(b, "write_bw"+arguments).Results[0].Gbps
-		b.Logf("ib_write_bw %.3f Gb/s, uetperf %.3f Gb/s", theirs, ours)
 		ratios = append(ratios, ours/theirs)
 	}
 	slices.Sort(ratios)
+	b.Logf("uetperf / ib_write_bw in each round: %.2f", ratios)
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(ratios[rounds/2], "x-ib_write_bw")
 }
