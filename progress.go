@@ -42,6 +42,8 @@ type driver struct {
 	out      packet.Batch
 	// neighbours counts the peers on this host.
 	neighbours int
+	// waiting says that the last call was a poll that found nothing in shared memory.
+	waiting bool
 
 	// An application that answers each message at once gets its answer out
 	// ahead of the ACK, which would otherwise cost it a system call of latency.
@@ -65,8 +67,13 @@ func (f *FEP) poll() time.Duration {
 	local := f.local != nil && f.local.Joined()
 	if local {
 		f.now = f.clock()
-		if active := f.progressSiblings(f.now); f.linkCanWait(active) {
-			f.calledAt.Store(int64(f.now))
+		f.calledAt.Store(int64(f.now))
+		if f.waiting {
+			f.local.Watch()
+		}
+		found := f.progressSiblings(f.now)
+		if f.waiting = false; f.linkCanWait(found) {
+			f.waiting = !found
 			f.leave(false)
 			return f.now.Sub(f.activeAt)
 		}
@@ -100,6 +107,7 @@ func (f *FEP) posted() {
 		return
 	}
 	now := f.clock()
+	f.waiting = false
 	f.flushSiblings(now)
 	if f.transmit(now) > 0 && f.deliveredAt != 0 {
 		f.replying, f.deliveredAt = now.Sub(f.deliveredAt) < replyWithin, 0

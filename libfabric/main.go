@@ -21,6 +21,7 @@ import (
 	"runtime"
 	"runtime/cgo"
 	"runtime/debug"
+	"sync/atomic"
 	"unsafe"
 )
 
@@ -87,6 +88,21 @@ func object[T any](h C.core_handle) T {
 	return cgo.Handle(h).Value().(T)
 }
 
+// recent spares the calls that move data a search of the table of handles.
+var recent [64]atomic.Pointer[endpoint]
+
+// endpointOf is object for an endpoint.
+func endpointOf(h C.core_handle) *endpoint {
+	reserveStack(false)
+	slot := &recent[h%C.core_handle(len(recent))]
+	ep := slot.Load()
+	if ep == nil || ep.handle != h {
+		ep = object[*endpoint](h)
+		slot.Store(ep)
+	}
+	return ep
+}
+
 func newHandle(c io.Closer) C.core_handle { return C.core_handle(cgo.NewHandle(c)) }
 
 //export uet_core_close
@@ -99,7 +115,10 @@ func uet_core_close(h C.core_handle) (result C.int) {
 }
 
 //export uet_core_release
-func uet_core_release(h C.core_handle) { cgo.Handle(h).Delete() }
+func uet_core_release(h C.core_handle) {
+	recent[h%C.core_handle(len(recent))].Store(nil)
+	cgo.Handle(h).Delete()
+}
 
 // putText copies s into a C buffer, cut short if need be.
 func putText(buffer *C.char, size C.size_t, s string) {

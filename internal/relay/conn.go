@@ -45,13 +45,13 @@ type Conn struct {
 	failure  core.Status
 	silences int
 
-	ready, soon, stalled table.Link[Conn]
-	timer                timer.Timer[Conn]
+	ready, soon, stalled, owing table.Link[Conn]
+	timer                       timer.Timer[Conn]
 }
 
 func (c *Conn) init(r *Relay, as role) {
 	c.relay, c.role = r, as
-	c.ready.Owner, c.soon.Owner, c.stalled.Owner, c.timer.Owner = c, c, c, c
+	c.ready.Owner, c.soon.Owner, c.stalled.Owner, c.owing.Owner, c.timer.Owner = c, c, c, c, c
 }
 
 // Open says that the rings can be used.
@@ -83,10 +83,18 @@ func (c *Conn) Heard() {
 	c.Wake()
 }
 
-// postpone has the connection served after the others, in the relay's next call.
+// postpone has the connection served by the next Progress, after the others.
 func (c *Conn) postpone() {
 	if !c.soon.Listed() {
 		c.relay.soon.PushBack(&c.soon)
+	}
+}
+
+// oweLater has what was consumed reported in a while, together with what follows.
+func (c *Conn) oweLater() {
+	if r := c.relay; !c.owing.Listed() {
+		r.reportAt = min(r.reportAt, r.now.Add(reportWithin))
+		r.owing.PushBack(&c.owing)
 	}
 }
 
@@ -140,5 +148,6 @@ func (c *Conn) end() {
 	c.relay.ready.Remove(&c.ready)
 	c.relay.soon.Remove(&c.soon)
 	c.relay.stalled.Remove(&c.stalled)
+	c.relay.owing.Remove(&c.owing)
 	c.relay.timers.Stop(&c.timer)
 }

@@ -44,11 +44,15 @@ func (g *Target) takeOffer(h *Header) Verdict {
 // Resume is part of core.Resumer.
 func (o *offer) Resume(*core.Message) {
 	o.from.toAsk.PushBack(&o.link)
-	o.from.Wake()
+	if o.place == (Place{}) {
+		o.from.Wake()
+	} else {
+		o.from.postpone() // posting a receive should not take as long as the copy
+	}
 }
 
 // pullBudget is the most bytes pulled in one turn, so that others get theirs.
-const pullBudget = 1 << 20
+const pullBudget = 512 << 10
 
 // askForOffers answers the offers that have been matched.
 func (g *Target) askForOffers() {

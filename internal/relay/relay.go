@@ -10,8 +10,12 @@ import (
 	"github.com/uet-go/uet/internal/timer"
 )
 
-// retryEvery is how often a stalled connection is tried unprompted.
-const retryEvery = 2 * time.Millisecond
+const (
+	// retryEvery is how often a stalled connection is tried unprompted.
+	retryEvery = 2 * time.Millisecond
+	// reportWithin is how long the word that an unhurried send has arrived may wait.
+	reportWithin = 100 * time.Microsecond
+)
 
 // Options are what the user decides of a Relay.
 type Options struct {
@@ -43,6 +47,7 @@ type Relay struct {
 	ready      table.List[Conn] // have something to do
 	soon       table.List[Conn] // have something to do that can wait
 	stalled    table.List[Conn] // wait for something that is not theirs
+	owing      table.List[Conn] // have something to report by reportAt
 	timers     timer.Queue[Conn]
 	asked      table.Map[*offer] // by token
 
@@ -52,12 +57,15 @@ type Relay struct {
 	operands  []byte
 	lastToken uint64
 
-	now, retryAt packet.Time
+	now, retryAt, reportAt packet.Time
 }
 
 // New returns a Relay with no connections.
 func New(o Options, node *core.Node, carrier Carrier) *Relay {
-	return &Relay{opts: o, node: node, carrier: carrier, initiators: map[route]*Initiator{}, targets: map[*Target]struct{}{}}
+	return &Relay{
+		opts: o, node: node, carrier: carrier, reportAt: packet.Never,
+		initiators: map[route]*Initiator{}, targets: map[*Target]struct{}{},
+	}
 }
 
 func (r *Relay) count(id counter.ID, n int) { r.node.Counters[id] += uint64(n) }
@@ -80,7 +88,13 @@ func (r *Relay) Progress() (postponed bool) {
 	if r.now >= r.retryAt {
 		r.unstall()
 	}
+	if r.now >= r.reportAt {
+		r.report()
+	}
 	postponed = !r.soon.Empty()
+	for !r.soon.Empty() {
+		r.soon.PopFront().Wake()
+	}
 	r.serve()
 	return postponed
 }
@@ -91,10 +105,16 @@ func (r *Relay) Flush() {
 	r.serve()
 }
 
-func (r *Relay) serve() {
-	for !r.soon.Empty() {
-		r.soon.PopFront().Wake()
+// report has the next Flush or Progress tell the peers all that has been consumed.
+func (r *Relay) report() {
+	for c := r.owing.PopFront(); c != nil; c = r.owing.PopFront() {
+		c.Owes = true
+		c.Wake()
 	}
+	r.reportAt = packet.Never
+}
+
+func (r *Relay) serve() {
 	for !r.ready.Empty() {
 		r.ready.PopFront().role.serve()
 	}
@@ -113,9 +133,9 @@ func (r *Relay) Deadline() packet.Time {
 	case !r.ready.Empty() || !r.soon.Empty():
 		return r.now
 	case !r.stalled.Empty():
-		return min(r.retryAt, r.timers.Deadline())
+		return min(r.retryAt, r.reportAt, r.timers.Deadline())
 	}
-	return r.timers.Deadline()
+	return min(r.reportAt, r.timers.Deadline())
 }
 
 // AwaitsReceiver reports whether some message waits for its receive to be
@@ -131,6 +151,7 @@ func (r *Relay) AwaitsReceiver() bool {
 
 // Sweep has the connections of endpoints that have closed ended.
 func (r *Relay) Sweep() {
+	r.report() // the process may be about to end
 	for _, i := range r.initiators {
 		if i.route.from.Closed() {
 			i.Fail(core.Closed)
@@ -140,7 +161,7 @@ func (r *Relay) Sweep() {
 
 // Close ends every connection, after every endpoint has been closed and swept.
 func (r *Relay) Close() {
-	r.Flush() // what has been consumed must be reported, or its sender sees it fail
+	r.Flush()
 	for g := range r.targets {
 		g.Fail(core.Closed)
 	}

@@ -23,7 +23,6 @@ type Target struct {
 	source  core.Source
 	name    core.Name
 	current inbound
-	owesYet bool // an unhurried send has been consumed, and not reported
 
 	offers table.Map[*offer] // by the initiator's ID
 	toAsk  table.List[offer]
@@ -59,7 +58,6 @@ func (g *Target) Job() wire.JobID { return g.name.Job }
 func (g *Target) expire() { g.watch() }
 
 func (g *Target) serve() {
-	g.Owes, g.owesYet = g.Owes || g.owesYet, false
 	for g.hasRecord() && g.Out.HasRoom() && g.takeRecord() {
 		// Room is returned early, so that both ends copy at once.
 		if g.In.WantsReport() {
@@ -90,9 +88,8 @@ func (g *Target) takeRecord() bool {
 	case Consumed:
 		g.In.consume(h)
 		switch ends := h.Kind <= kindFetch && (h.At+h.Size >= h.Length || h.Kind == kindRead); {
-		case ends && h.Has(core.Unhurried): // a reply may as well go first
-			g.owesYet = true
-			g.postpone()
+		case ends && h.Has(core.Unhurried):
+			g.oweLater()
 		case ends:
 			g.Owes = true
 		}

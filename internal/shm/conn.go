@@ -24,6 +24,7 @@ type conn struct {
 	*relay.Conn
 	mark         *uint64 // of the next run to arrive
 	ours, theirs *side
+	zeroedTo     relay.Position // the marks from the tail to here are zero
 	t            *Transport
 	segment      segment
 	socket       int // -1 once it is closed
@@ -37,13 +38,13 @@ func (c *conn) attach(s segment, in, out relay.Ring, ours, theirs *side) {
 
 // hasNews reports whether takeNews would find anything.
 func (c *conn) hasNews() bool {
-	return atomic.LoadUint64(c.mark) != 0 || c.Out.Consumed != c.Out.Sent && c.theirs.consumed.Load() != uint32(c.Out.Consumed)
+	return c.socket >= 0 && (atomic.LoadUint64(c.mark) != 0 || c.Out.Consumed != c.Out.Sent && atomic.LoadUint32(&c.theirs.consumed) != uint32(c.Out.Consumed))
 }
 
 // takeNews reads the credit before the records, since it vouches for the success
 // of whatever they do not say has failed.
-func (c *conn) takeNews() {
-	ok := c.Out.Consumed == c.Out.Sent || c.Out.Credit(c.theirs.consumed.Load())
+func (c *conn) takeNews(consumed *uint32) {
+	ok := c.Out.Consumed == c.Out.Sent || c.Out.Credit(atomic.LoadUint32(consumed))
 	for n := atomic.LoadUint64(c.mark); ok && n != 0; n = atomic.LoadUint64(c.mark) {
 		ok = n <= uint64(len(c.In.Bytes)) && c.In.Arrive(int(n))
 		c.mark = markAt(&c.In.Ring, c.In.Arrived)
@@ -55,23 +56,37 @@ func (c *conn) takeNews() {
 
 // Flush is part of relay.Wire.
 func (c *conn) Flush() {
-	out, report := &c.Out, c.Owes || c.In.WantsReport()
-	if out.Sent == out.Tail && !report {
-		return
-	}
+	out, told := &c.Out, c.Out.Sent != c.Out.Tail
 	for out.Sent != out.Tail {
 		run, end := out.Unsent()
-		*markAt(&out.Ring, end) = 0
+		if end >= c.zeroedTo {
+			*markAt(&out.Ring, end), c.zeroedTo = 0, end+cacheLine
+		}
 		atomic.StoreUint64(markAt(&out.Ring, out.Sent), uint64(len(run)))
 		out.Sent = end
 		c.t.counters[counter.TxSharedMemory] += uint64(len(run))
 	}
-	if report {
-		c.In.Reported, c.Owes = c.In.Consumed, false
-		c.ours.consumed.Store(uint32(c.In.Reported))
+	c.ours.lastWord = uint32(c.In.Consumed)
+	if c.Owes || c.In.WantsReport() {
+		c.In.Reported, c.Owes, told = c.In.Consumed, false, true
+		atomic.StoreUint32(&c.ours.consumed, uint32(c.In.Reported))
+	}
+	if !told {
+		return
 	}
 	if c.theirs.asleep.Load() != 0 && c.theirs.asleep.Swap(0) != 0 {
 		c.say(bell)
+	}
+	c.zeroAhead()
+}
+
+// zeroAhead readies the marks that a short message would end at. Taking their
+// lines from the reader's cache would otherwise hold that message up.
+func (c *conn) zeroAhead() {
+	const reach = 4 * cacheLine
+	out := &c.Out
+	for end := min(out.Tail+reach, out.Consumed+relay.Position(len(out.Bytes))); c.zeroedTo < end; c.zeroedTo += cacheLine {
+		*markAt(&out.Ring, c.zeroedTo) = 0
 	}
 }
 
@@ -93,7 +108,7 @@ func (c *conn) hear() {
 		}
 	default:
 		c.hangUp()
-		c.takeNews() // what it has left still counts
+		c.takeNews(&c.theirs.lastWord) // what it has left still counts
 		c.Fail(core.PeerReset)
 	}
 }

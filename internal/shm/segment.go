@@ -23,7 +23,10 @@ var ringSizes = [relay.Lanes][2]int{
 // A side holds the words of one end, which the other reads. Each has a pair of
 // cache lines to itself, since processors fetch them in pairs.
 type side struct {
-	consumed atomic.Uint32 // the low bits of its position in the ring that it reads
+	consumed uint32 // the low bits of its position in the ring that it reads
+	_        [2*cacheLine - 4]byte
+	// lastWord is the same, but never late. It is read only once this end has gone.
+	lastWord uint32
 	_        [2*cacheLine - 4]byte
 	asleep   atomic.Uint32 // it sets this, and the other end clears it and rings
 	_        [2*cacheLine - 4]byte
@@ -87,7 +90,3 @@ func (s segment) rings(lane relay.Lane) (forward, back relay.Ring) {
 func markAt(r *relay.Ring, p relay.Position) *uint64 {
 	return (*uint64)(unsafe.Pointer(&r.Bytes[r.Index(p)]))
 }
-
-func addressOf[T any](p *T) uint64 { return uint64(uintptr(unsafe.Pointer(p))) }
-
-func bytesOf(word *uint64) *byte { return (*byte)(unsafe.Pointer(word)) }

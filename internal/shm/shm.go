@@ -10,6 +10,7 @@
 package shm
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/uet-go/uet/internal/core"
@@ -97,11 +98,24 @@ func (t *Transport) Progress(now packet.Time) (news bool) {
 	}
 	for _, c := range t.conns {
 		if c.hasNews() {
-			c.takeNews()
+			c.takeNews(&c.theirs.consumed)
 			news = true
 		}
 	}
 	return t.Relay.Progress() || news
+}
+
+// Watch returns once a record has come, or after a fraction of a microsecond. It
+// sees one far sooner than a loop over Progress would.
+func (t *Transport) Watch() {
+	const loads = 512
+	for left := loads; left > 0; left -= max(len(t.conns), 1) {
+		for _, c := range t.conns {
+			if atomic.LoadUint64(c.mark) != 0 {
+				return
+			}
+		}
+	}
 }
 
 // Flush is part of core.Sibling.

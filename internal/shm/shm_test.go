@@ -243,6 +243,20 @@ func TestPeersComeAndGo(t *testing.T) {
 	require.Empty(t, a.detours)
 }
 
+func TestUnreportedSendSucceedsIfItsReceiverDies(t *testing.T) {
+	h := newHost(t)
+	a, b := h.open(1), h.open(2)
+	b.receive(0)
+	a.post(core.Request{Kind: core.Send, Flags: core.Unhurried, Peer: a.to(2)})
+	b.Progress(h.now.Add(tendEvery))
+	require.Equal(t, ok, b.statuses())
+	h.settle(a)
+	require.Empty(t, a.statuses())
+	b.conns[0].hangUp()
+	h.settle(a)
+	require.Equal(t, ok, a.statuses())
+}
+
 func TestWhatCannotBeJoinedGoesToTheNetworkInOrder(t *testing.T) {
 	for _, listens := range []bool{false, true} {
 		h := newHost(t)

@@ -83,11 +83,11 @@ func (s *sockets) readSockets() (news bool) {
 	const rounds = 16 // so that a peer cannot keep us here
 	var events [16]unix.EpollEvent
 	for range rounds {
-		n, _ := unix.EpollWait(s.poller, events[:], 0)
-		if n <= 0 {
+		ready := readyNow(s.poller, events[:])
+		if len(ready) == 0 {
 			break
 		}
-		for _, event := range events[:n] {
+		for _, event := range ready {
 			s.readers[int(event.Fd)]()
 		}
 		news = true

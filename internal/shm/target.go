@@ -70,15 +70,11 @@ func (g *target) Pull(b []byte, from relay.Place, offset int) bool {
 	if g.process == 0 || shared.epoch.Load() != from.Epoch {
 		return false
 	}
-	const cookieLen = 8
-	local := [...]unix.Iovec{{Base: &b[0]}, {Base: bytesOf(&g.found), Len: cookieLen}}
-	local[0].SetLen(len(b))
-	remote := [...]unix.RemoteIovec{{Base: uintptr(from.Address) + uintptr(offset), Len: len(b)}, {Base: uintptr(g.cookieAt), Len: cookieLen}}
-	n, err := unix.ProcessVMReadv(g.process, local[:], remote[:], 0)
-	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSYS) {
+	n, errno := readProcess(g.process, b, from.Address+uint64(offset), &g.found, g.cookieAt)
+	if errno == unix.EPERM || errno == unix.ENOSYS {
 		g.process = 0
 	}
-	if err != nil || n != len(b)+cookieLen || g.found != g.cookie || shared.epoch.Load() != from.Epoch {
+	if errno != 0 || n != len(b)+wordLen || g.found != g.cookie || shared.epoch.Load() != from.Epoch {
 		return false
 	}
 	g.t.counters[counter.RxSharedMemoryPulled] += uint64(len(b))
