@@ -49,6 +49,9 @@ type Config struct {
 	// NoSharedMemory sends even to peers on the same IP address through the
 	// network, as does setting Link, IPProtocol, KeyFile or CaptureDir.
 	NoSharedMemory bool
+	// NoSplice has the kernel copy all that the UDP link sends, as it does anyway
+	// with NoCRC or KeyFile.
+	NoSplice bool
 	// NoCRC leaves out the CRC trailer. Both ends must agree.
 	NoCRC bool
 	// KeyFile, if not empty, turns on encryption with the keys in this file.

@@ -98,6 +98,8 @@ func networkRows() []row {
 			number(1, 8, func(c *Config) *int { return &c.Cores })},
 		{"shared_memory", "shared_memory", "Reach peers on the same IP address through shared memory. Setting link, ip_protocol, key_file or capture_dir turns it off.",
 			boolean(false, func(c *Config) *bool { return &c.NoSharedMemory })},
+		{"splice", "splice", "On the udp link, lend the kernel the pages of bulk data in place of having them copied. It needs Linux 6.5 and the CRC.",
+			boolean(false, func(c *Config) *bool { return &c.NoSplice })},
 		{"crc", "crc", "End each packet with a CRC. Both ends must agree.",
 			boolean(false, func(c *Config) *bool { return &c.NoCRC })},
 	}

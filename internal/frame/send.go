@@ -46,7 +46,7 @@ const gatherFrom = 4096
 // the trailer and headers between two payloads are written to its frames.
 func (f *Framer) gather(link packet.Link, to *packet.FEP, packets []packet.Out) bool {
 	gatherer, ok := link.(packet.Gatherer)
-	if !ok || f.domain != nil || f.tap != nil {
+	if !ok || f.domain != nil || f.tap != nil || !gatherer.Gathers() {
 		return false
 	}
 	var size int

@@ -49,6 +49,8 @@ type Options struct {
 
 	// IPProtocol, if not 0, carries UET directly over IP under that number.
 	IPProtocol uint8
+	// Lend is as in udp.Options.
+	Lend bool
 
 	// Counters is where the link counts, during calls of its methods only.
 	Counters *counter.Set
@@ -63,7 +65,7 @@ func Open(o Options) (l packet.Link, reason string, err error) {
 	}
 	sockets, err := udp.Open(udp.Options{
 		Local: plan.Local, Plan: ports.Plan{Owner: o.Port, Home: o.HomePort, Blocks: o.Blocks},
-		Claim: o.Claim, IPProtocol: o.IPProtocol, Counters: cmp.Or(o.Counters, new(counter.Set)),
+		Claim: o.Claim, IPProtocol: o.IPProtocol, Lend: o.Lend, Counters: cmp.Or(o.Counters, new(counter.Set)),
 	})
 	if err != nil {
 		return nil, "", err

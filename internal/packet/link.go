@@ -91,6 +91,8 @@ type Arrival struct {
 // A Gatherer is a Link that can take payloads from where they lie, since it
 // copies them anyway.
 type Gatherer interface {
+	// Gathers reports whether the reserved run is better left in pieces.
+	Gathers() bool
 	// CommitPieces is Commit for a run that is the concatenation of pieces. If
 	// it reports false it has done nothing, and Commit must still follow.
 	CommitPieces(pieces [][]byte) bool

@@ -43,6 +43,9 @@ type sender struct {
 	singles  [maxRunPackets]message
 	iovecs   [maxRunPackets]unix.Iovec
 	buffer   []byte
+	run      []byte // buffer, or a part of the lender's ring
+	lent     bool
+	lender   lender
 }
 
 func (s *sender) init(v4 bool, index int, fds []int) {
@@ -75,7 +78,6 @@ func (l *Link) Reserve(f *packet.Frames, r *packet.Route, tos uint8, size, count
 	if count > 1 {
 		s.count = min(count, maxRunPackets, (maxRunBytes+header)/s.stride)
 	}
-	f.Bytes, f.Stride, f.Count = s.buffer[header:s.count*s.stride], s.stride, s.count
 	f.Ports = l.chooseSource(r)
 	s.peer, s.tos, s.weight = packet.FEP{IP: r.To.IP, Port: f.Ports.Destination}, tos, dataWeight
 	if r.Class == packet.Control {
@@ -85,7 +87,15 @@ func (l *Link) Reserve(f *packet.Frames, r *packet.Route, tos uint8, size, count
 		s.source = nil
 	}
 	s.to.set(l.v4, &r.To.IP, f.Ports.Destination)
+	binary.NativeEndian.PutUint16(s.options[0].value[:], uint16(size))
 	binary.NativeEndian.PutUint32(s.options[1].value[:], uint32(tos))
+	s.run, s.lent = s.buffer, false
+	if r.Class == packet.Data {
+		if room := s.borrowRoom(s.count * s.stride); room != nil {
+			s.run, s.lent = room, true
+		}
+	}
+	f.Bytes, f.Stride, f.Count = s.run[header:s.count*s.stride], s.stride, s.count
 	return true
 }
 
@@ -128,8 +138,13 @@ func (l *Link) echoFrom(port uint16) bool {
 // Commit sends the reserved run.
 func (l *Link) Commit(lastSize int) {
 	s := &l.tx
-	run := s.buffer[:s.count*s.stride-s.size+lastSize]
-	switch {
+	length := s.count*s.stride - s.size + lastSize
+	if s.lent && s.lend(s.run[:length]) {
+		l.counters[counter.TxLent] += uint64(s.count)
+		l.finishRun()
+		return
+	}
+	switch run := s.run[:length]; {
 	case s.source == nil:
 		l.dropped(unix.ENETUNREACH, s.count)
 	case s.count == 1:
@@ -142,11 +157,17 @@ func (l *Link) Commit(lastSize int) {
 	l.finishRun()
 }
 
+// Gathers reports whether CommitPieces may take the reserved run.
+func (l *Link) Gathers() bool {
+	s := &l.tx
+	return s.source != nil && s.gso && !s.lent && !l.info.RawIP
+}
+
 // CommitPieces sends the reserved run from pieces, if one call can. Errors are
 // left for Commit to meet again and deal with.
 func (l *Link) CommitPieces(pieces [][]byte) bool {
 	s := &l.tx
-	if s.source == nil || !s.gso || l.info.RawIP || len(pieces) > len(s.iovecs) {
+	if !l.Gathers() || len(pieces) > len(s.iovecs) {
 		return false
 	}
 	n := 0
@@ -156,7 +177,6 @@ func (l *Link) CommitPieces(pieces [][]byte) bool {
 			n++
 		}
 	}
-	binary.NativeEndian.PutUint16(s.options[0].value[:], uint16(s.size))
 	options, toLength := s.unknown()
 	s.whole.attach(&s.to, toLength, &s.iovecs[0], options)
 	s.whole.SetIovlen(n)
@@ -200,7 +220,7 @@ func (s *sender) unknown() (options []intOption, toLength uint32) {
 	if s.tos == s.source.tos {
 		options = options[:1]
 	}
-	if s.count == 1 {
+	if known := s.source.segment; s.size == known || s.count == 1 && (known == 0 || s.size < known) {
 		options = options[1:]
 	}
 	if s.peer == s.source.peer && s.peer.Port != 0 {
@@ -226,7 +246,6 @@ func (s *sender) describe(i int, data []byte) {
 
 func (l *Link) sendSegmented(run []byte) {
 	s := &l.tx
-	binary.NativeEndian.PutUint16(s.options[0].value[:], uint16(s.size))
 	errno := s.sendWhole(run)
 	if errno != unix.EIO && errno != unix.EINVAL {
 		l.dropped(errno, s.count)
@@ -243,6 +262,7 @@ func (l *Link) sendSegmented(run []byte) {
 // sendEach sends a run as separate datagrams, and reports whether all left.
 func (l *Link) sendEach(run []byte) bool {
 	s := &l.tx
+	_ = s.source.setSegment(0) // if it could be set, it can be unset
 	for i := range s.count {
 		s.describe(i, run[i*s.stride:min((i+1)*s.stride, len(run))])
 	}

@@ -17,6 +17,7 @@ type source struct {
 
 	tos      uint8
 	peer     packet.FEP // the socket is connected to it, unless it is zero
+	segment  int        // what it cuts a send into, unless told otherwise; 0 for nothing
 	tosVote  vote[uint8]
 	peerVote vote[packet.FEP]
 }
@@ -36,7 +37,7 @@ type vote[T comparable] struct {
 }
 
 // cast reports whether the value has a winning lead.
-func (v *vote[T]) cast(value T, weight int) bool {
+func (v *vote[T]) cast(value T, weight, winningLead int) bool {
 	if v.leader == value {
 		v.lead = min(v.lead+weight, winningLead)
 	} else if v.lead -= weight; v.lead < 0 {
@@ -45,16 +46,25 @@ func (v *vote[T]) cast(value T, weight int) bool {
 	return v.lead == winningLead
 }
 
+func (s *source) setSegment(size int) (err error) {
+	if s.segment != size {
+		if err = unix.SetsockoptInt(s.fd, unix.SOL_UDP, unix.UDP_SEGMENT, size); err == nil {
+			s.segment = size
+		}
+	}
+	return err
+}
+
 // adapt counts the run that has just been sent.
 func (s *sender) adapt() {
 	from := s.source
-	if from.tosVote.cast(s.tos, s.weight) && from.tos != s.tos {
+	if from.tosVote.cast(s.tos, s.weight, winningLead) && from.tos != s.tos {
 		class := &s.options[1]
 		if unix.SetsockoptInt(from.fd, int(class.Level), int(class.Type), int(s.tos)) == nil {
 			from.tos = s.tos
 		}
 	}
-	if !from.listens && from.peerVote.cast(s.peer, s.weight) && from.peer != s.peer {
+	if !from.listens && from.peerVote.cast(s.peer, s.weight, winningLead) && from.peer != s.peer {
 		if from.peer, from.peerVote.lead = s.peer, 0; connect(from.fd, &s.to, s.toLength) != 0 {
 			from.peer = packet.FEP{}
 		}

@@ -110,6 +110,24 @@ func sendmmsg(fd int, m []message) (int, syscall.Errno) {
 	return int(n), errno
 }
 
+func vmsplice(pipe int, data []byte) (int, syscall.Errno) {
+	piece := unix.Iovec{Base: &data[0]}
+	piece.SetLen(len(data))
+	n, _, errno := syscall.RawSyscall6(unix.SYS_VMSPLICE, uintptr(pipe), uintptr(unsafe.Pointer(&piece)), 1, unix.SPLICE_F_NONBLOCK, 0, 0)
+	return int(n), errno
+}
+
+func splice(pipe, socket, length int) syscall.Errno {
+	n, _, errno := syscall.RawSyscall6(unix.SYS_SPLICE, uintptr(pipe), 0, uintptr(socket), 0, uintptr(length), unix.SPLICE_F_NONBLOCK)
+	if errno == 0 && int(n) != length {
+		return unix.EINVAL // this kernel does not send it as one run
+	}
+	return errno
+}
+
+// paddingTo returns how far b starts before a multiple of align.
+func paddingTo(b []byte, align int) int { return int(-uintptr(unsafe.Pointer(&b[0]))) & (align - 1) }
+
 // receive fills as many messages as are waiting. An error is one that ICMP
 // reported about an earlier packet, and means no more than silence would.
 func receive(fd int, m []message) int {

@@ -36,7 +36,10 @@ type Options struct {
 	Claim uint16
 	// IPProtocol, if not 0, carries UET directly over IP under that number.
 	IPProtocol uint8
-	Counters   *counter.Set
+	// Lend lets the kernel read long runs where they lie. Every packet must then
+	// have a CRC: see lend.go.
+	Lend     bool
+	Counters *counter.Set
 }
 
 // A Link is a packet.Link over sockets.
@@ -101,7 +104,11 @@ func (l *Link) openUDP(b binder, o Options) error {
 		l.info.Mode, l.info.Burst = "GSO and GRO", maxRunBytes
 	}
 	l.tx.init(l.v4, b.index, l.block)
-	return l.listen(b, listeners)
+	err := l.listen(b, listeners)
+	if o.Lend && l.tx.gso && canLend() {
+		l.tx.lender.size = ringSizeFor(l.info.ReceiveBuffer)
+	}
+	return err
 }
 
 func (l *Link) claimPorts(b binder, port uint16) (err error) {
@@ -185,6 +192,7 @@ func (l *Link) Descriptors() []int { return l.rx.descriptors }
 // Close releases the link's ports and memory.
 func (l *Link) Close() error {
 	l.echo.close()
+	l.tx.lender.giveUp()
 	// The UET port goes last: whoever binds it next expects the home block free.
 	closeAll(slices.DeleteFunc(append(l.block, l.raw, l.owner), func(fd int) bool { return fd < 0 })...)
 	l.block, l.raw, l.owner = nil, -1, -1
