@@ -19,14 +19,12 @@ type heading struct {
 	near wire.PSN
 }
 
-func requestHeading(h *wire.Request) heading {
-	mode := RUD
+// ofRequest fills in a zero heading.
+func (head *heading) ofRequest(h *wire.Request) {
+	head.psn, head.near, head.spdcid, head.dpdcid, head.synOffset = h.PSN, h.PSN, h.SPDCID, h.DPDCID, h.PSNOffset
+	head.syn, head.retx, head.mayOpen = h.Syn, h.Retx, true
 	if h.Type.IsROD() {
-		mode = ROD
-	}
-	return heading{
-		psn: h.PSN, near: h.PSN, spdcid: h.SPDCID, dpdcid: h.DPDCID, synOffset: h.PSNOffset,
-		syn: h.Syn, retx: h.Retx, mayOpen: true, mode: mode,
+		head.mode = ROD
 	}
 }
 
@@ -155,7 +153,8 @@ func (p *PDC) nack(in *packet.In, h *heading, code wire.NackCode) {
 // if it has one. Nothing else changes: the header alone is not to be trusted
 // (UET §3.5.15).
 func (l *Layer) HandleTrimmed(in *packet.In, h *wire.Request) *PDC {
-	head := requestHeading(h)
+	var head heading
+	head.ofRequest(h)
 	p := l.byID.Get(uint64(h.DPDCID))
 	if h.Syn {
 		p = l.bySyn[opening{in.From, h.SPDCID}]

@@ -52,7 +52,8 @@ func (rx *receiver) has(s seq) bool { return s < rx.next || rx.window != nil && 
 // executed, it returns the PDC, whose Answer must be called next. Otherwise it
 // has sent whatever is due and returns nil.
 func (l *Layer) Admit(now packet.Time, in *packet.In, h *wire.Request) *PDC {
-	head := requestHeading(h)
+	var head heading
+	head.ofRequest(h)
 	p := l.find(now, in, &head)
 	if p == nil {
 		return nil
@@ -94,7 +95,8 @@ func (p *PDC) admit(now packet.Time, in *packet.In, h *heading) bool {
 func (p *PDC) Answer(now packet.Time, in *packet.In, h *wire.Request, r *Reply) {
 	p.setRefusing(r.Nack != 0 || r.Response.Code == wire.CodeNoMatch || r.Response.Code == wire.CodeDisabledGeneration)
 	if r.Nack != 0 {
-		head := requestHeading(h)
+		var head heading
+		head.ofRequest(h)
 		p.nack(in, &head, r.Nack)
 		return
 	}
@@ -106,10 +108,9 @@ func (p *PDC) Answer(now packet.Time, in *packet.In, h *wire.Request, r *Reply) 
 	if in.Marked {
 		l.counters[counter.RxMarked]++
 	}
-	t := trigger{
-		seq: p.seqNear(h.PSN, rx.next), at: now,
-		entropy: in.Entropy, marked: in.Marked, retx: h.Retx, response: r.Response,
-	}
+	var t trigger
+	t.seq, t.at, t.response = p.seqNear(h.PSN, rx.next), now, r.Response
+	t.entropy, t.marked, t.retx = in.Entropy, in.Marked, h.Retx
 	filledHole := p.record(t.seq, h.AckRequest)
 	if r.Guaranteed {
 		p.store(t.seq, r)

@@ -143,13 +143,12 @@ func (p *PDC) Send(now packet.Time, b []byte, pkt *Packet) {
 		h.Append(b[:0])
 		return
 	}
-	h := wire.Request{
-		Type: wire.TypeRUD + wire.Type(p.mode), NextHeader: pkt.Next, Retx: resend,
-		AckRequest:     resend || pkt.Last || s+1 >= p.limit() || p.congestion.WantsAck(),
-		ClearPSNOffset: int16(tx.base - 1 - s),
-		PSN:            p.psn(s), SPDCID: p.id, DPDCID: p.peerID,
-		Syn: p.state == syn, PSNOffset: uint16(s),
-	}
+	// Set field by field: a literal is built and then copied, which stalls the processor.
+	var h wire.Request
+	h.Type, h.NextHeader, h.Retx = wire.TypeRUD+wire.Type(p.mode), pkt.Next, resend
+	h.AckRequest = resend || pkt.Last || s+1 >= p.limit() || p.congestion.WantsAck()
+	h.PSN, h.ClearPSNOffset, h.SPDCID, h.DPDCID = p.psn(s), int16(tx.base-1-s), p.id, p.peerID
+	h.Syn, h.PSNOffset = p.state == syn, uint16(s)
 	tx.clearSent = tx.base
 	if l.opts.Credit {
 		h.Type += wire.TypeRUDCC - wire.TypeRUD

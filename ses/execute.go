@@ -118,8 +118,8 @@ func (l *Layer) ReceiveDatagram(from packet.FEP, q *Request) {
 		return
 	}
 	var m *core.Message
-	if e := envelopeOf(core.Source{FEP: from, Initiator: h.Initiator}, q); !ep.Paused && !ep.Backlogged() {
-		m = ep.Match(&e)
+	if !ep.Paused && !ep.Backlogged() {
+		m = ep.Match(l.envelope(&from, q))
 	}
 	if m == nil {
 		counters[counter.RxDatagramDrops]++

@@ -82,6 +82,7 @@ type Layer struct {
 	changed   table.List[Channel]
 	channels  uint64
 	lastToken uint32
+	described core.Envelope
 	operands  []byte
 	fetched   [32]byte
 }

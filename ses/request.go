@@ -94,6 +94,8 @@ func (c *Channel) Receive(q *Request, reply *pds.Reply) {
 	several := !h.SOM || !h.EOM
 	if several {
 		r = l.arriving.Get(c.key | uint64(h.MessageID))
+	} else if c.deliverWhole(q, reply) {
+		return
 	}
 	if r == nil {
 		if r, reply.Nack = c.open(q, several); r == nil {
@@ -130,6 +132,23 @@ func (c *Channel) Receive(q *Request, reply *pds.Reply) {
 	if whole {
 		c.forget(r)
 	}
+}
+
+// deliverWhole is the short way for a send of one packet that a posted receive
+// takes. It leaves every other case untouched, and reports false.
+func (c *Channel) deliverWhole(q *Request, reply *pds.Reply) bool {
+	l, h := c.layer, &q.Header
+	if h.Opcode != wire.OpSend && h.Opcode != wire.OpTaggedSend || h.InitiatorError || int(h.RequestLength) != len(q.Payload) || !l.supports(h) {
+		return false
+	}
+	ep, _ := l.endpointOf(h)
+	if ep == nil || ep.Paused || h.Generation != ep.Generation || ep.Backlogged() || !ep.Deliver(l.envelope(&c.peer, q), q.Payload) {
+		return false
+	}
+	l.node.Counters[counter.RxPayloadBytes] += uint64(len(q.Payload))
+	reply.Guaranteed = false
+	beginResponse(&reply.Response, h, ep.Generation, h.RequestLength)
+	return true
 }
 
 // sizeOf returns how many bytes of its message a packet covers.
@@ -237,10 +256,8 @@ func (c *Channel) conclude(r *inbound, h *wire.SESRequest) {
 // first time that it is given (UET §3.4.4.3).
 func (r *inbound) respond(h *wire.SESRequest, psn wire.PSN, reply *pds.Reply) {
 	out := &reply.Response
-	*out = wire.SESResponse{
-		Form: wire.NextResponse, List: r.list, Code: r.code, Generation: r.generation,
-		MessageID: h.MessageID, JobID: h.JobID, ModifiedLength: r.modified,
-	}
+	beginResponse(out, h, r.generation, r.modified)
+	out.List, out.Code = r.list, r.code
 	switch {
 	case r.code != wire.CodeOK:
 		out.Opcode, out.ModifiedLength, reply.Data = wire.Response, 0, nil
@@ -253,6 +270,13 @@ func (r *inbound) respond(h *wire.SESRequest, psn wire.PSN, reply *pds.Reply) {
 	}
 	reply.Guaranteed = out.Opcode == wire.Response && !r.reported
 	r.reported = r.reported || reply.Guaranteed
+}
+
+// beginResponse makes out the default response to h.
+func beginResponse(out *wire.SESResponse, h *wire.SESRequest, generation uint8, modified uint32) {
+	*out = wire.SESResponse{}
+	out.Form, out.Code, out.Generation = wire.NextResponse, wire.CodeOK, generation
+	out.MessageID, out.JobID, out.ModifiedLength = h.MessageID, h.JobID, modified
 }
 
 // carryData turns out into the header of size bytes that answer the request h.

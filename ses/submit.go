@@ -51,7 +51,9 @@ func (l *Layer) Submit(op *core.Op) {
 	m := l.newMessage(operation)
 	m.op, op.Holder = op, m
 	m.length, m.payload = uint32(op.Length), uint32(l.payloadFor(target))
-	m.flow = Flow{Peer: target.FEP, Source: ep.PID, Target: target.PID, Index: target.Index, Job: ep.Job, Lane: laneOf(op)}
+	flow := &m.flow
+	flow.Peer, flow.Source, flow.Target, flow.Index = target.FEP, ep.PID, target.PID, target.Index
+	flow.Job, flow.Lane = ep.Job, laneOf(op)
 	h := &m.header
 	h.Form, h.DeliveryComplete, h.Relative = wire.NextRequestStandard, op.Has(core.DeliveryComplete), !target.Absolute
 	h.JobID, h.PIDonFEP, h.ResourceIndex, h.Initiator = ep.Job, target.PID, target.Index, ep.Initiator

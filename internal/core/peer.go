@@ -63,6 +63,9 @@ type peers struct {
 	pages []*[peersPerPage]Address
 	count int
 	index []Peer // by Source: open addressing, at most half full
+	// last is what PeerOf last found. Messages come in runs from one sender.
+	last       Peer
+	lastSource Source
 }
 
 func (p *peers) at(h Peer) *Address { return &p.pages[(h-1)/peersPerPage][(h-1)%peersPerPage] }
@@ -117,8 +120,9 @@ func (n *Node) Peer(h Peer) *Address {
 
 // PeerOf returns the handle of a sender, or AnyPeer if it was never added.
 func (n *Node) PeerOf(s *Source) Peer {
-	if n.peers.count == 0 {
-		return AnyPeer
+	p := &n.peers
+	if p.count > 0 && (p.last == AnyPeer || p.lastSource != *s) {
+		p.last, p.lastSource = *p.slot(s, func(*Address) bool { return true }), *s
 	}
-	return *n.peers.slot(s, func(*Address) bool { return true })
+	return p.last
 }

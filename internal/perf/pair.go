@@ -207,7 +207,9 @@ func (d *side) queue(op *uet.Op) *uet.Op {
 }
 
 func (d *side) queueReceive(slot int) {
-	op := d.queue(&uet.Op{Kind: uet.Receive, Context: uint64(slot)})
+	d.batch = append(d.batch, uet.Op{})
+	op := &d.batch[len(d.batch)-1]
+	op.Kind, op.Context = uet.Receive, uint64(slot)
 	if d.kind == uet.Send {
 		op.Flags, op.Buffer = d.flags()&uet.Tagged, d.target.at(slot)
 	}

@@ -48,19 +48,17 @@ func (g *Target) execute(h *Header, payload []byte) Verdict {
 	return g.advance(h.Size)
 }
 
-// deliverWhole is the short way for a message of one record that finds a place.
+// deliverWhole is the short way for a message of one record whose receive waits.
 func (g *Target) deliverWhole(h *Header, payload []byte) bool {
 	ep, _ := g.Endpoint()
-	if ep == nil || h.At != 0 {
+	if ep == nil || h.At != 0 || ep.Paused || ep.Backlogged() {
 		return false
 	}
-	m := g.match(ep, h)
-	if m == nil {
+	var e core.Envelope
+	if g.describe(&e, h); !ep.Deliver(&e, payload) {
 		return false
 	}
 	g.relay.count(counter.RxPayloadBytes, len(payload))
-	m.Place(0, payload)
-	m.Finish(core.OK)
 	return true
 }
 
@@ -108,15 +106,15 @@ func accessOf(h *Header) core.Access {
 	return core.RemoteWritable
 }
 
-func (g *Target) envelope(h *Header) core.Envelope {
-	e := core.Envelope{Source: g.source, Length: int(h.Length), Tagged: h.Has(core.Tagged), Described: true}
+// describe fills in an envelope, which must be zero.
+func (g *Target) describe(e *core.Envelope, h *Header) {
+	e.Source, e.Length, e.Tagged, e.Described = g.source, int(h.Length), h.Has(core.Tagged), true
 	if e.Tagged {
 		e.Tag = h.Key
 	}
 	if h.Has(core.WithData) {
 		e.HasData, e.Data = true, h.Data
 	}
-	return e
 }
 
 // match finds a place for a message that comes with its data, or returns nil.
@@ -124,7 +122,8 @@ func (g *Target) match(ep *core.Endpoint, h *Header) *core.Message {
 	if ep.Paused || ep.Backlogged() {
 		return nil
 	}
-	e := g.envelope(h)
+	var e core.Envelope
+	g.describe(&e, h)
 	m := ep.Match(&e)
 	if m == nil && h.Kind == kindSend && !h.Has(core.Datagram) {
 		return ep.Keep(&e, nil)
@@ -151,7 +150,8 @@ func (g *Target) advance(n uint32) Verdict {
 // Report makes known a write or atomic that has finished.
 func (g *Target) Report(ep *core.Endpoint, r *core.Region, h *Header) {
 	if r.Count++; h.Has(core.WithData) {
-		e := g.envelope(h)
+		var e core.Envelope
+		g.describe(&e, h)
 		ep.NotifyWrite(&e, r, h.Offset)
 	}
 }

@@ -29,7 +29,9 @@ func (g *Target) takeOffer(h *Header) Verdict {
 	case ep.Paused || ep.Backlogged():
 		return Stalled
 	}
-	e, o := g.envelope(h), g.relay.offers.Get()
+	var e core.Envelope
+	g.describe(&e, h)
+	o := g.relay.offers.Get()
 	o.from, o.id, o.place, o.link.Owner = g, h.ID, Place{h.Offset, h.At}, o
 	if o.message = ep.Match(&e); o.message != nil {
 		o.Resume(o.message)
