@@ -76,7 +76,7 @@ func (c *Context) hostTiming() Timing {
 	r, jitter := &c.rtt, c.m.opts.Jitter
 	return Timing{
 		RTT:     r.smoothed,
-		Probe:   2*r.smoothed + 2*jitter,
+		Probe:   2*r.smoothed + jitter,
 		Reorder: r.peak*5/4 + jitter,
 		Timeout: max(hostMinTimeout, 4*r.smoothed, 2*r.peak),
 	}
