@@ -28,16 +28,21 @@ const (
 	// spinFor is how long a blocking call polls in vain before it sleeps, since
 	// being woken doubles the latency.
 	spinFor = 100 * time.Microsecond
+	// briefSleep is the length below which a sleep was not worth its waking.
+	briefSleep = 60 * time.Microsecond
 	// settleRounds is how many empty reads show that every socket is empty.
 	settleRounds = 16
 )
 
 type background struct {
 	chunk       int // packets to build between two readings of the clock
+	processors  int // that this process may use at once
 	bell        int // an eventfd that ends the goroutine's sleep on the link
 	nudge       chan struct{}
 	done        chan struct{}
 	parkedUntil packet.Time // the end of its last sleep on the link; 0 if that was cut short
+	parkedAt    packet.Time // the start of that sleep
+	brisk       bool        // a packet ended it at once
 	sleepers    []chan struct{}
 	spare       []chan struct{}
 	events      uint64 // as the sleepers last saw them
@@ -53,7 +58,7 @@ func (f *FEP) start() (err error) {
 	if f.bell, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
 		return fmt.Errorf("uet: eventfd: %w", err)
 	}
-	f.chunk = 16
+	f.chunk, f.processors = 16, min(runtime.NumCPU(), runtime.GOMAXPROCS(0))
 	if burst := f.link.Info().Burst; burst > 0 {
 		f.chunk = 64
 	}
@@ -129,12 +134,15 @@ func (f *FEP) serve(files []unix.PollFd) {
 		f.wakeSleepers()
 	}
 	deadline := min(f.engine.Deadline(), f.siblingDeadline())
-	if bytes > 0 || active || f.engine.Ready() {
+	if bytes > 0 || active {
+		f.brisk = f.brisk || f.now.Sub(f.parkedAt) < briefSleep
+	}
+	if bytes > 0 || active || f.engine.Ready() || f.lingers() {
 		f.mu.Unlock()
 		clearEvents(files)
 		return
 	}
-	f.parkedUntil = deadline
+	f.parkedUntil, f.parkedAt, f.brisk = deadline, f.now, false
 	f.mu.Unlock()
 
 	// A system call keeps its processor until the runtime notices, which can take
@@ -154,6 +162,13 @@ func (f *FEP) serve(files []unix.PollFd) {
 		var count [8]byte
 		_, _ = unix.Read(f.bell, count[:]) // only to silence it
 	}
+}
+
+// lingers reports whether the goroutine should look again rather than sleep. It
+// does so while packets come so briskly that a sleep would cost both ends more,
+// unless the application or its neighbours need the processor.
+func (f *FEP) lingers() bool {
+	return f.brisk && f.now.Sub(f.activeAt) < briefSleep && f.processors > f.neighbours+1
 }
 
 func clearEvents(files []unix.PollFd) {

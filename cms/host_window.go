@@ -30,6 +30,7 @@ const (
 	cautiousRounds = 8                     // of slow growth after heavy loss
 	pinnedRounds   = 8                     // at the floor, before the base RTT is doubted
 	pinnedTime     = 30 * time.Millisecond // likewise
+	twoWayMemory   = 10 * time.Millisecond
 	lowestMemory   = 5 * time.Second
 	noSample       = time.Duration(math.MaxInt64)
 )
@@ -56,6 +57,7 @@ type hostState struct {
 	recent    lowest // by rounds
 	longTerm  lowest
 	cutAt     packet.Time // the last cut for loss
+	twoWayEnd packet.Time // until then the peer is taken to send in bulk too
 	lost      float32     // bytes, of the recent
 	accounted float32     // bytes delivered or lost
 	pinned    uint16      // rounds at the floor with the delay above target
@@ -113,6 +115,10 @@ func (c *Context) hostOnAck(now packet.Time, a *Ack, sample time.Duration, fresh
 	}
 }
 
+// OnReverseData reports that the peer is sending bulk data too. To last, it must
+// be repeated every few milliseconds.
+func (c *Context) OnReverseData(now packet.Time) { c.host.twoWayEnd = now.Add(twoWayMemory) }
+
 func (c *Context) hostObserve(now packet.Time, sample time.Duration) {
 	h := &c.host
 	c.lowerBase(sample)
@@ -122,6 +128,11 @@ func (c *Context) hostObserve(now packet.Time, sample time.Duration) {
 	if c.rtt.base > c.m.opts.BaseRTT+c.m.opts.Jitter {
 		// A raised base may hide the queue of other senders: add less to it.
 		c.nscc.delay *= 2
+	}
+	if now < h.twoWayEnd {
+		// The ACKs wait behind the peer's data, in a queue as long as ours. Both
+		// would otherwise keep half the target, which runs dry.
+		c.nscc.delay /= 2
 	}
 	if !newRound {
 		return

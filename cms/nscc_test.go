@@ -200,3 +200,19 @@ func TestLossShrinksTheWindowOncePerQueue(t *testing.T) {
 	c.OnLoss(at(130*us), Loss{Bytes: mtu})
 	assert.Equal(t, 3*mtu, c.Room(), "the old flight neither cuts nor blocks the window")
 }
+
+func TestTwoWayTrafficIsAllowedTwoQueues(t *testing.T) {
+	const jitter, target = 100 * time.Microsecond, 500 * time.Microsecond
+	for _, twoWay := range []bool{false, true} {
+		_, c := newContext(Options{Jitter: jitter, TargetDelay: target})
+		before := c.Window()
+		for now := time.Second; now < time.Second+20*time.Millisecond; now += time.Millisecond {
+			if twoWay {
+				c.OnReverseData(at(now))
+			}
+			c.OnSend(at(now), 4200)
+			c.OnAck(at(now), Ack{Bytes: 4200, RTT: jitter + target*3/2})
+		}
+		assert.Equal(t, !twoWay, c.Window() < before)
+	}
+}

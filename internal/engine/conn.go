@@ -25,6 +25,7 @@ type conn struct {
 	waiting   table.Link[conn] // for its turn, for its governor, or for a PDC
 	blocked   bool             // it is the governor that it waits for
 	sentAt    packet.Time
+	noteAt    packet.Time // when bulk data that arrives is next worth telling a governor of
 	timer     timer.Timer[conn]
 	idleTimer timer.Timer[conn]
 	channel   ses.Channel

@@ -38,6 +38,20 @@ func (e *Engine) sharedGovernor(peer *packet.FEP) *governor {
 	return nil
 }
 
+// Packets longer than bulkPacket are taken for bulk data, which is noted once in
+// noteEvery.
+const (
+	bulkPacket = 1024
+	noteEvery  = 2 * time.Millisecond
+)
+
+func (e *Engine) noteReverseData(now packet.Time, c *conn) {
+	c.noteAt = now.Add(noteEvery)
+	if g := e.sharedGovernor(&c.flow.Peer); g != nil {
+		g.OnReverseData(now)
+	}
+}
+
 func (e *Engine) govern(now packet.Time, c *conn) {
 	rudi := c.flow.Lane == ses.Idempotent
 	if !e.credit && !rudi && !c.pdc.Ordered() {

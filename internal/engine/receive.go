@@ -63,6 +63,9 @@ func (e *Engine) receiveRequest(now packet.Time, in *packet.In) error {
 		c.channel.ReceiveData(&data, rest, &e.reply)
 	}
 	p.Answer(now, in, &h, &e.reply)
+	if len(in.Bytes) > bulkPacket && now >= c.noteAt {
+		e.noteReverseData(now, c)
+	}
 	if carriesDemand(&h) {
 		e.demand(now, c, h.CreditTarget, len(in.Bytes)+len(in.Payload)+e.opts.Framing+nominalExtra, in)
 	}
