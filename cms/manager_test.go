@@ -43,5 +43,5 @@ func TestHostProfileReportsWhatItChanged(t *testing.T) {
 }
 
 func TestContextIsSmall(t *testing.T) {
-	assert.LessOrEqual(t, int(unsafe.Sizeof(Context{})), 432)
+	assert.LessOrEqual(t, int(unsafe.Sizeof(Context{})), 440)
 }

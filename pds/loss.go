@@ -70,7 +70,7 @@ func (p *PDC) Expire(now packet.Time) {
 		t := p.timing()
 		p.expireFlight(now, &t)
 		if p.probeAt(&t) <= now {
-			p.probe(now)
+			p.probe(now, &t)
 		}
 	}
 }
@@ -197,7 +197,7 @@ func (p *PDC) probeAt(t *cms.Timing) packet.Time {
 }
 
 // probe finds out about the tail of a flight, which no later packet can expose.
-func (p *PDC) probe(now packet.Time) {
+func (p *PDC) probe(now packet.Time, t *cms.Timing) {
 	tx := &p.tx
 	tx.stirredAt = now
 	if tx.probes++; tx.probes == 0 {
@@ -214,6 +214,8 @@ func (p *PDC) probe(now packet.Time) {
 		// It asked for no ACK. Asking on its own path draws one, or shows it lost.
 		p.layer.counters[counter.TxProbes]++
 		p.emitControlOn(&wire.Control{ControlType: wire.ControlAckRequest, AckRequest: true, PSN: p.psn(tx.last())}, packet.NoTrim, tx.at(tx.last()).entropy)
+	case tx.flying == 1 && tx.at(oldest).size > 0 && p.overtakenAt(tx.at(oldest), t) != packet.Never:
+		// It is no tail: its path may just be slow, and its own timer allows for that.
 	case tx.probes <= tailResends && tx.flying > 0 && tx.at(oldest).size > 0 && (tx.flying == 1 || p.state == syn || p.mode == RUDI):
 		p.layer.counters[counter.TxResendsTail]++
 		p.withdraw(oldest)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/uet-go/uet/cms"
 	"github.com/uet-go/uet/internal/core"
+	"github.com/uet-go/uet/internal/counter"
 	"github.com/uet-go/uet/wire"
 )
 
@@ -163,4 +164,19 @@ func TestRefusalsTouchNoMemory(t *testing.T) {
 		require.Equal(t, core.BadJob, n.await(a, 1)[0].Status)
 		require.Equal(t, make([]byte, 100_000), region.Bytes)
 	})
+}
+
+func TestLargeMessagesCrossAtTheSameTime(t *testing.T) {
+	const size = 8 << 20
+	n, a, b := pair(t, Options{Congestion: cms.Options{MaxWindow: 64 << 10}})
+	for _, ends := range [][2]*host{{b, a}, {a, b}} {
+		ends[0].post(t, core.Request{Kind: core.Receive, Buffer: make([]byte, size)})
+		ends[1].post(t, core.Request{Kind: core.Send, Flags: core.Ordered, Peer: ends[1].peer(ends[0]), Buffer: make([]byte, size)})
+		n.run(20 * hop) // a's data is under way when it comes to ask for b's
+	}
+	n.succeed(b, 1)
+	require.Greater(t, a.count(counter.RxPayloadBytes), uint64(size/2))
+	n.succeed(a, 2)
+	n.succeed(b, 1)
+	n.wantQuiet()
 }
