@@ -19,6 +19,9 @@ type Timing struct {
 	Timeout time.Duration
 }
 
+// RTT returns that of Timing alone.
+func (c *Context) RTT() time.Duration { return c.rtt.smoothed }
+
 // Timing returns the current estimates.
 func (c *Context) Timing() Timing {
 	if c.m.host {

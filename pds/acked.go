@@ -180,7 +180,7 @@ func (p *PDC) settle(t *tally, s seq, to fate) {
 // reportPath credits a path with a delivery, unless it came so soon after a
 // resend that an earlier copy must have made it.
 func (p *PDC) reportPath(now packet.Time, e *sent) {
-	if elapsed := now.Sub(e.at); e.resends == 0 || elapsed > p.congestion.Timing().RTT/2 {
+	if elapsed := now.Sub(e.at); e.resends == 0 || elapsed > p.congestion.RTT()/2 {
 		p.congestion.OnDelivered(now, e.entropy, elapsed)
 	}
 }
