@@ -3,7 +3,10 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -87,10 +90,27 @@ func (f *scenarioFlags) load(files []string) ([]scenario.Scenario, error) {
 			apply(s)
 		}
 		s.Name = cmp.Or(s.Name, s.Workload.Kind, filepath.Base(s.Workload.File))
-		uetOnly := f.set.Changed("cc") || f.set.Changed("paths") || f.set.Changed("target-delay-us") || f.set.Changed("trimming")
-		if uetOnly && strings.EqualFold(s.Transport.Protocol, scenario.RoCEv2) {
-			return nil, errors.New("--cc, --paths, --target-delay-us and --trimming apply to UET, and the protocol is roce")
-		}
 	}
 	return scenarios, nil
+}
+
+// checkEffect refuses a flag of UET's that none of the runs would obey.
+func (f *scenarioFlags) checkEffect(runs []scenario.Scenario) error {
+	for _, flag := range []struct {
+		name  string
+		obeys func(s *scenario.Scenario, value string) bool
+	}{
+		{"cc", func(s *scenario.Scenario, value string) bool { return strings.EqualFold(s.Transport.CC, value) }},
+		{"paths", func(s *scenario.Scenario, value string) bool { return strings.EqualFold(s.Transport.Paths, value) }},
+		{"trimming", func(s *scenario.Scenario, value string) bool { return strconv.FormatBool(s.Switch.Trimming) == value }},
+		{"target-delay-us", func(s *scenario.Scenario, _ string) bool { return !strings.EqualFold(s.Transport.CC, "rccc") }},
+	} {
+		obeyed := slices.ContainsFunc(runs, func(s scenario.Scenario) bool {
+			return !strings.EqualFold(s.Transport.Protocol, scenario.RoCEv2) && flag.obeys(&s, f.set.Lookup(flag.name).Value.String())
+		})
+		if f.set.Changed(flag.name) && !obeyed {
+			return fmt.Errorf("--%s would have no effect: it applies to UET, and every run is of roce, has no use for it or makes its own choice", flag.name)
+		}
+	}
+	return nil
 }

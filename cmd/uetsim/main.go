@@ -76,6 +76,9 @@ func newRunCommand() *cobra.Command {
 			return errors.New("--pcap-link needs --pcap")
 		}
 		scenarios, err := edits.load(files)
+		if err == nil {
+			err = edits.checkEffect(scenarios)
+		}
 		if err != nil {
 			return err
 		}
@@ -106,6 +109,9 @@ func newCompareCommand() *cobra.Command {
 		scenarios, err := edits.load(files)
 		if err == nil && (len(files) < 2 || given("variants")) {
 			scenarios, err = scenario.Vary(scenarios, *variants)
+		}
+		if err == nil {
+			err = edits.checkEffect(scenarios)
 		}
 		if err != nil {
 			return err
