@@ -27,7 +27,7 @@ var layers = [][]string{
 	{"internal/session", "internal/lab", "internal/sim", "internal/cli"},
 	// The public API, and what it reports through.
 	{"."},
-	{"internal/stats", "internal/capture", "internal/keyfile"},
+	{"internal/stats", "internal/capture", "internal/keyfile", "internal/rxetest"},
 	// The engine's siblings, and the links.
 	{"verbs", "internal/roce", "internal/link", "internal/rail", "internal/shm"},
 	{"afxdp", "internal/rdma", "internal/relay", "internal/frame"},
@@ -41,7 +41,7 @@ var layers = [][]string{
 	// What everything shares.
 	{"internal/amo", "internal/config", "internal/ports", "internal/route", "internal/timer"},
 	{"internal/packet"},
-	{"wire", "internal/counter", "internal/crc32c", "internal/finding", "internal/table", "internal/testenv"},
+	{"wire", "internal/counter", "internal/crc32c", "internal/finding", "internal/rxejob", "internal/table", "internal/testenv"},
 }
 
 // layerOf returns a package's line in layers and the entry that covers it.

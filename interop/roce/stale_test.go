@@ -17,7 +17,7 @@ import (
 	"github.com/uet-go/uet/internal/rdma"
 	"github.com/uet-go/uet/internal/relay"
 	"github.com/uet-go/uet/internal/roce"
-	"github.com/uet-go/uet/interop/rxevm/rxetest"
+	"github.com/uet-go/uet/internal/rxetest"
 	"github.com/uet-go/uet/wire"
 )
 

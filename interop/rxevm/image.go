@@ -14,7 +14,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/uet-go/uet/interop/rxevm/job"
+	"github.com/uet-go/uet/internal/rxejob"
 )
 
 const (
@@ -115,7 +115,7 @@ func (w *workshop) unpackKernel(name, into string) {
 }
 
 // packInitrd writes the guest's first file system to initrdFile in dir.
-func packInitrd(ctx context.Context, dir, kernel string, j job.Job) (err error) {
+func packInitrd(ctx context.Context, dir, kernel string, j rxejob.Job) (err error) {
 	if j.Modules, err = fs.Glob(os.DirFS(kernel), modulesDir+"/*"); err != nil {
 		return err
 	}
@@ -124,12 +124,12 @@ func packInitrd(ctx context.Context, dir, kernel string, j job.Job) (err error) 
 		return err
 	}
 	w := &workshop{ctx: ctx, err: errors.Join(
-		os.WriteFile(filepath.Join(dir, job.File), text, 0o600),
+		os.WriteFile(filepath.Join(dir, rxejob.File), text, 0o600),
 		os.Symlink(filepath.Join(kernel, modulesDir), filepath.Join(dir, modulesDir)),
 	)}
 	w.run("", "go", "build", "-buildvcs=false", "-ldflags=-s", "-o", filepath.Join(dir, "init"), "github.com/uet-go/uet/interop/rxevm/guest")
 	w.dir = dir
-	files := append([]string{"init", job.File, modulesDir}, j.Modules...)
+	files := append([]string{"init", rxejob.File, modulesDir}, j.Modules...)
 	w.run(strings.Join(files, "\n"), "cpio", "--create", "--format=newc", "--dereference", "--file", initrdFile)
 	return w.err
 }

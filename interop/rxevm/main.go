@@ -30,7 +30,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/uet-go/uet/interop/rxevm/job"
+	"github.com/uet-go/uet/internal/rxejob"
 )
 
 const exitGuestFailed = 125
@@ -59,7 +59,7 @@ func run(args []string) (code int, err error) {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	j := job.Job{Args: args, Env: append(os.Environ(), job.Variable+"=1")}
+	j := rxejob.Job{Args: args, Env: append(os.Environ(), rxejob.Variable+"=1")}
 	if j.Args[0], err = exec.LookPath(args[0]); err != nil {
 		return 0, err
 	}
@@ -95,7 +95,7 @@ func boot(ctx context.Context, kernel, initrd string) (int, error) {
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 
 	var copying sync.WaitGroup
-	for port, sink := range map[int]io.Writer{job.Stdout: os.Stdout, job.Stderr: os.Stderr, job.Status: &status} {
+	for port, sink := range map[int]io.Writer{rxejob.Stdout: os.Stdout, rxejob.Stderr: os.Stderr, rxejob.Status: &status} {
 		r, w, err := os.Pipe()
 		if err != nil {
 			return 0, err

@@ -17,7 +17,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/uet-go/uet/interop/rxevm/job"
+	"github.com/uet-go/uet/internal/rxejob"
 )
 
 const root = "/root"
@@ -33,8 +33,8 @@ func main() {
 }
 
 func run() error {
-	var j job.Job
-	text, err := os.ReadFile(job.File)
+	var j rxejob.Job
+	text, err := os.ReadFile(rxejob.File)
 	if err == nil {
 		err = json.Unmarshal(text, &j)
 	}
@@ -50,7 +50,7 @@ func run() error {
 		return err
 	}
 	if err := createDevice(); err != nil {
-		return fmt.Errorf("creating %s: %w", job.Device, err)
+		return fmt.Errorf("creating %s: %w", rxejob.Device, err)
 	}
 	return execute(&j)
 }
@@ -94,15 +94,15 @@ func enterRoot() error {
 func createDevice() error {
 	const mtu = 4200 // for RoCE's largest payload, 4096
 	dummy := &netlink.Dummy{LinkAttrs: netlink.NewLinkAttrs()}
-	dummy.Name, dummy.MTU = job.Interface, mtu
-	address, err := netlink.ParseAddr(job.Prefix)
+	dummy.Name, dummy.MTU = rxejob.Interface, mtu
+	address, err := netlink.ParseAddr(rxejob.Prefix)
 	if err != nil {
 		return err
 	}
 	return errors.Join(
 		netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}),
 		netlink.LinkAdd(dummy), netlink.LinkSetUp(dummy), netlink.AddrAdd(dummy, address),
-		netlink.RdmaLinkAdd(job.Device, "rxe", job.Interface),
+		netlink.RdmaLinkAdd(rxejob.Device, "rxe", rxejob.Interface),
 	)
 }
 
@@ -117,10 +117,10 @@ func port(number int) (*os.File, error) {
 	return nil, fmt.Errorf("no virtio port %d", number)
 }
 
-func execute(j *job.Job) error {
-	stdout, err1 := port(job.Stdout)
-	stderr, err2 := port(job.Stderr)
-	status, err3 := port(job.Status)
+func execute(j *rxejob.Job) error {
+	stdout, err1 := port(rxejob.Stdout)
+	stderr, err2 := port(rxejob.Stderr)
+	status, err3 := port(rxejob.Status)
 	unlimited := &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}
 	if err := errors.Join(err1, err2, err3, unix.Setrlimit(unix.RLIMIT_MEMLOCK, unlimited)); err != nil {
 		return err

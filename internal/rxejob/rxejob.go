@@ -1,5 +1,5 @@
-// Package job is what rxevm tells the guest's first process.
-package job
+// Package rxejob is what rxevm tells the guest's first process.
+package rxejob
 
 // File is where the guest finds its Job, as JSON.
 const File = "job.json"

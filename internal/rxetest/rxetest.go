@@ -15,11 +15,11 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/uet-go/uet/internal/rdma"
-	"github.com/uet-go/uet/interop/rxevm/job"
+	"github.com/uet-go/uet/internal/rxejob"
 )
 
 // InGuest reports whether this process runs in the guest.
-func InGuest() bool { return os.Getenv(job.Variable) != "" }
+func InGuest() bool { return os.Getenv(rxejob.Variable) != "" }
 
 var addresses atomic.Uint32
 
@@ -29,7 +29,7 @@ func Address(tb testing.TB) netip.Addr {
 	require.True(tb, InGuest(), "only the guest's interface may be changed")
 	n := addresses.Add(1)
 	ip := netip.AddrFrom4([4]byte{198, 18, byte(n >> 8), byte(n)})
-	link, err := netlink.LinkByName(job.Interface)
+	link, err := netlink.LinkByName(rxejob.Interface)
 	require.NoError(tb, err)
 	address := &netlink.Addr{IPNet: &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(32, 32)}}
 	require.NoError(tb, netlink.AddrAdd(link, address))
