@@ -169,7 +169,8 @@ func (i *Initiator) completeFinished() {
 // operations unharmed.
 func (i *Initiator) Failure() core.Status {
 	first := i.queued.Front()
-	unused := i.open && i.sent.Empty() && i.offered.Empty() && i.aside.Empty() && (first == nil || !first.started)
+	begun := first != nil && first.started && (first.kind != kindFill || first.id != 0) // a fill started as an offer, elsewhere
+	unused := i.open && i.sent.Empty() && i.offered.Empty() && i.aside.Empty() && !begun
 	if i.Repeatable || unused && (i.failure == core.PeerReset || i.failure == core.Closed) {
 		return core.OK
 	}

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"math/rand/v2"
 	"time"
 
 	"github.com/uet-go/uet/internal/core"
@@ -64,6 +65,7 @@ type Relay struct {
 func New(o Options, node *core.Node, carrier Carrier) *Relay {
 	return &Relay{
 		opts: o, node: node, carrier: carrier, reportAt: packet.Never,
+		lastToken:  rand.Uint64() >> 1, //nolint:gosec // it only keeps a restarted process from honouring its last life's
 		initiators: map[route]*Initiator{}, targets: map[*Target]struct{}{},
 	}
 }

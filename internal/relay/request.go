@@ -61,6 +61,8 @@ func (r *Relay) enqueue(q *Request, lane Lane) {
 		q.on, q.id, q.Done, q.Parts, q.Place = i, 0, 0, 0, Place{}
 		q.moveTo(&i.queued)
 		i.Wake()
+	case q.kind == kindFill && lane == BulkLane: // the network knows nothing of its offer
+		r.enqueue(q, MessageLane)
 	case q.kind == kindFill:
 		q.complete(core.PeerReset, 0)
 	default:

@@ -2,9 +2,11 @@ package shm
 
 import (
 	"bytes"
+	"maps"
 	"math/rand/v2"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,6 +24,7 @@ import (
 const (
 	deferThreshold = 64 << 10
 	peerTimeout    = 8 * time.Second
+	idleTimeout    = 4 * peerTimeout
 )
 
 // A host is some FEPs on one address, in virtual time.
@@ -51,7 +54,7 @@ func (*fep) Check(*core.Request, int, *core.Address) core.Status { return core.O
 
 func (h *host) open(port uint16) *fep {
 	f := &fep{host: h}
-	o := relay.Options{Port: port, DeferThreshold: deferThreshold, PeerTimeout: peerTimeout, IdleTimeout: time.Hour}
+	o := relay.Options{Port: port, DeferThreshold: deferThreshold, PeerTimeout: peerTimeout, IdleTimeout: idleTimeout}
 	var err error
 	f.Transport, err = Open(packet.FEPFrom(netip.AddrPortFrom(h.ip, port)), o, &f.node, &f.detours)
 	require.NoError(h, err)
@@ -213,9 +216,9 @@ func TestSleepersAreWoken(t *testing.T) {
 }
 
 func segmentsMapped(t *testing.T) int {
-	maps, err := os.ReadFile("/proc/self/maps")
+	mappings, err := os.ReadFile("/proc/self/maps")
 	require.NoError(t, err)
-	return strings.Count(string(maps), "memfd:uet")
+	return strings.Count(string(mappings), "memfd:uet")
 }
 
 func TestPeersComeAndGo(t *testing.T) {
@@ -335,4 +338,36 @@ func TestJunkInARingIsHarmless(t *testing.T) {
 	}
 	require.NotZero(t, b.node.Counters[counter.RxMalformed])
 	require.Zero(t, segmentsMapped(t))
+}
+
+// offerVector starts a send that cannot be pulled, and lets its offer arrive.
+func (h *host) offerVector(a, b *fep) {
+	a.post(core.Request{Kind: core.Send, Peer: a.to(b.local.Port), Vector: [][]byte{noise(deferThreshold), noise(1)}})
+	h.settle(a, b)
+}
+
+func TestDataSurvivesItsLaneClosingForIdleness(t *testing.T) {
+	h := newHost(t)
+	a, b := h.open(1), h.open(2)
+	b.receive(2 * deferThreshold)
+	h.offerVector(a, b)
+	require.Equal(t, ok, a.statuses())
+
+	h.offerVector(a, b)
+	b.receive(2 * deferThreshold)
+	h.now = h.now.Add(idleTimeout) // the answer and the timer are found together
+	h.settle(a, b)
+	require.Equal(t, ok, a.statuses())
+}
+
+func TestDataTakesTheMessageLaneIfNoOtherCanBeHad(t *testing.T) {
+	h := newHost(t)
+	a, b := h.open(1), h.open(2)
+	listener := slices.Collect(maps.Keys(b.readers))[0]
+	h.offerVector(a, b)
+	b.closeSocket(listener) // as when it runs out of descriptors
+	room := b.receive(deferThreshold + 1)
+	h.settle(a, b)
+	require.Equal(t, [][]core.Status{ok, ok}, [][]core.Status{a.statuses(), b.statuses()})
+	require.True(t, bytes.Equal(append(noise(deferThreshold), noise(1)...), room))
 }

@@ -74,7 +74,8 @@ func (g *target) Pull(b []byte, from relay.Place, offset int) bool {
 	if errno == unix.EPERM || errno == unix.ENOSYS {
 		g.process = 0
 	}
-	if errno != 0 || n != len(b)+wordLen || g.found != g.cookie || shared.epoch.Load() != from.Epoch {
+	// A plain load could be satisfied ahead of the copy.
+	if errno != 0 || n != len(b)+wordLen || g.found != g.cookie || shared.epoch.Add(0) != from.Epoch {
 		return false
 	}
 	g.t.counters[counter.RxSharedMemoryPulled] += uint64(len(b))

@@ -208,6 +208,11 @@ func mayBeOld(errno syscall.Errno) bool {
 
 func (s *sender) sendWhole(run []byte) syscall.Errno {
 	errno := s.trySend(run)
+	if errno == unix.EINVAL || errno == unix.EIO {
+		// Some kernels refuse even a short datagram if the socket's segment size
+		// does not suit the route.
+		_ = s.source.setSegment(0)
+	}
 	if mayBeOld(errno) {
 		return s.trySend(run)
 	}
