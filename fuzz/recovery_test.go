@@ -19,11 +19,17 @@ func TestRequestForDeferredDataOutlivesAStalePDC(t *testing.T) {
 	for _, profiles := range []core.Capabilities{core.AllProfiles, core.AIBase | core.HPC} {
 		s := newScene(t, 0, settings{})
 		a, b := s.addHost(profiles), s.addHost(profiles)
-		s.transfer(b, a, 0, 100, time.Second)
-		a.restart(false)
 		message, room := content(0, 100_000), make([]byte, 100_000)
-		s.post(a, b, core.Request{Kind: core.Send, Buffer: message})
-		s.runFor(time.Millisecond)
+		offer := func() {
+			s.post(a, b, core.Request{Kind: core.Send, Buffer: message})
+			s.runFor(time.Millisecond)
+		}
+		offer()
+		s.post(b, a, core.Request{Kind: core.Receive, Buffer: make([]byte, len(message))})
+		s.succeed(b, 1, time.Second)
+		s.succeed(a, 1, time.Second)
+		a.restart(false)
+		offer()
 
 		// The request goes on the PDC to a's last life, and is refused too late
 		// to be sure that it was never delivered.

@@ -18,7 +18,6 @@ type Channel struct {
 	queue   table.List[message] // with packets still to send, in order
 	owned   table.List[message] // all, in the order in which they were routed here
 	backlog int
-	urgent  *message // the last of the summonses, which stand at the front of the queue
 	trial   *message // nothing more leaves until it is answered
 	touched table.Link[Channel]
 
@@ -83,40 +82,14 @@ func (c *Channel) add(m *message) {
 }
 
 func (c *Channel) enqueue(m *message) {
-	if m.kind == summons {
-		c.jumpQueue(m)
-	} else {
-		c.queue.PushBack(&m.queued)
-	}
+	c.queue.PushBack(&m.queued)
 	c.backlog += m.remaining()
 	c.touch()
 }
 
-// jumpQueue puts a summons ahead of our own data. Two ends that swap large
-// messages would otherwise take turns.
-func (c *Channel) jumpQueue(m *message) {
-	passed := c.queue.Front()
-	if c.urgent != nil {
-		passed = c.queue.After(&c.urgent.queued)
-	}
-	if c.urgent = m; passed == nil {
-		c.queue.PushBack(&m.queued)
-	} else {
-		c.queue.InsertBefore(&m.queued, &passed.queued)
-	}
-}
-
-// unqueue takes m out of the queue, without accounting for it.
-func (c *Channel) unqueue(m *message) {
-	if c.urgent == m {
-		c.urgent = c.queue.Before(&m.queued)
-	}
-	c.queue.Remove(&m.queued)
-}
-
 func (c *Channel) dequeue(m *message) {
 	if m.queued.Listed() {
-		c.unqueue(m)
+		c.queue.Remove(&m.queued)
 		c.backlog -= m.remaining()
 	}
 }

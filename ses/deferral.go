@@ -32,7 +32,7 @@ func (c *Channel) newDeferral(ep *core.Endpoint, q *Request) *deferral {
 	l, h := c.layer, &q.Header
 	d := l.deferralPool.Get()
 	d.layer, d.origin, d.token, d.listed.Owner, d.expiry.Owner = l, c, l.newToken(), d, d
-	d.flow = Flow{Peer: c.peer, Source: ep.PID, Job: h.JobID}
+	d.flow = Flow{Peer: c.peer, Source: ep.PID, Job: h.JobID, Lane: Summonses}
 	d.initiator, d.relative = ep.Initiator, h.Relative
 	if d.pull = h.Opcode.IsRendezvous(); d.pull {
 		d.rendezvous = q.Rendezvous

@@ -42,13 +42,19 @@ type Options struct {
 type Lane uint8
 
 // The lanes. Ordered sends and ordered memory access are kept apart so that a
-// receiver that pushes back on the first does not stop the second.
+// receiver that pushes back on the first does not stop the second. Requests for
+// deferred data cannot interrupt a message, so behind our own data they would have
+// two ends that swap large messages take turns.
 const (
 	Unordered Lane = iota
 	OrderedSends
 	OrderedAccess
 	Idempotent
+	Summonses
 )
+
+// Sprayed reports whether the lane is in the RUD mode.
+func (l Lane) Sprayed() bool { return l == Unordered || l == Summonses }
 
 // A Flow is the traffic that shares a PDC.
 type Flow struct {

@@ -93,7 +93,7 @@ func (e *Engine) route(f *ses.Flow) *ses.Channel {
 	if c == nil || c.flow != *f || !c.routed.Listed() {
 		c = e.find(f)
 	}
-	if c != nil && c.pdc.Draining() && (f.Lane == ses.Unordered || c.channel.Settled()) {
+	if c != nil && c.pdc.Draining() && (f.Lane.Sprayed() || c.channel.Settled()) {
 		leave(&e.byFlow, flowKey(f), &c.routed)
 		c = nil
 	}
@@ -111,7 +111,9 @@ func (e *Engine) route(f *ses.Flow) *ses.Channel {
 	return &c.channel
 }
 
-var modes = [...]pds.Mode{ses.Unordered: pds.RUD, ses.OrderedSends: pds.ROD, ses.OrderedAccess: pds.ROD, ses.Idempotent: pds.RUDI}
+var modes = [...]pds.Mode{
+	ses.Unordered: pds.RUD, ses.OrderedSends: pds.ROD, ses.OrderedAccess: pds.ROD, ses.Idempotent: pds.RUDI, ses.Summonses: pds.RUD,
+}
 
 // poolRetry is how often a full pool is tried again, each try closing more.
 const poolRetry = time.Millisecond

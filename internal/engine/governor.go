@@ -31,7 +31,7 @@ const maxAskGap = 250 * time.Millisecond
 func (e *Engine) sharedGovernor(peer *packet.FEP) *governor {
 	list := e.byPeer.Get(peer.Hash())
 	for c := list.Front(); c != nil; c = list.After(&c.sibling) {
-		if c.flow.Peer == *peer && c.flow.Lane == ses.Unordered && c.governor != nil {
+		if c.flow.Peer == *peer && c.flow.Lane.Sprayed() && c.governor != nil {
 			return c.governor
 		}
 	}

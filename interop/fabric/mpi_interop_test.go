@@ -100,7 +100,7 @@ func TestMPI4Py(t *testing.T) {
 				argv := words("-n 2", conda(t, name, "bin", "python"), "-B", filepath.Join(suite, "main.py"))
 				out := mpiexec(append(argv, words(modules)...)...).mustSucceed(t)
 				assert.Equal(t, 2, strings.Count(out, ran[group]), "%s", out)
-				assert.NotZero(t, counted(out, "rx_total_bytes"))
+				assert.NotZero(t, counted(out, "rx_payload_bytes"))
 			})
 		}
 	})

@@ -52,7 +52,7 @@ func compileCases(t *testing.T) string {
 func checkCases(t *testing.T, run job) string {
 	out := run.mustSucceed(t)
 	assert.Contains(t, out, "all cases passed")
-	assert.Greater(t, counted(out, "rx_total_bytes"), uint64(24<<20))
+	assert.Greater(t, counted(out, "rx_payload_bytes"), uint64(24<<20))
 	return out
 }
 
@@ -106,7 +106,7 @@ func TestNetPIPEIntegrity(t *testing.T) {
 	argv := words("-n 2", testenv.Program(t, "NPopenmpi"), "-i", "-u", "1048576", "-n", "10")
 	out := openMPI4(t, oneHost(t), providerEnv(t, overUDP), argv...).mustSucceed(t)
 	assert.Equal(t, 36, strings.Count(out, "Integrity check passed"))
-	assert.Greater(t, counted(out, "rx_total_bytes"), uint64(20<<20))
+	assert.Greater(t, counted(out, "rx_payload_bytes"), uint64(20<<20))
 }
 
 // checkHPCC gives HPC Challenge its sample input, on a square grid of ranks and
@@ -120,7 +120,7 @@ func checkHPCC(t *testing.T, run job, side, order int) {
 		input = regexp.MustCompile(`(?m)^\d+(\s+`+name+`)$`).ReplaceAll(input, fmt.Appendf(nil, "%d$1", value))
 	}
 	require.NoError(t, os.WriteFile(filepath.Join(run.dir, "hpccinf.txt"), input, 0o600))
-	assert.Greater(t, counted(run.mustSucceed(t), "rx_total_bytes"), uint64(100<<20))
+	assert.Greater(t, counted(run.mustSucceed(t), "rx_payload_bytes"), uint64(100<<20))
 	report, err := os.ReadFile(filepath.Join(run.dir, "hpccoutf.txt"))
 	require.NoError(t, err)
 	for _, line := range []string{"Success=1", "CommWorldProcs=" + strconv.Itoa(side*side)} {

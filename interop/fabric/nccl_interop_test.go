@@ -28,7 +28,7 @@ func TestNCCLPlugin(t *testing.T) {
 			received := receiver.mustSucceed(t)
 			assert.Contains(t, sent, "Selected provider is uet")
 			assert.Contains(t, received, "8 messages verified")
-			assert.Greater(t, counted(received, "rx_total_bytes"), uint64(17<<20))
+			assert.Greater(t, counted(received, "rx_payload_bytes"), uint64(17<<20))
 		})
 	}
 }
