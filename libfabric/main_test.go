@@ -18,6 +18,7 @@ import (
 func TestReserveStackLeavesRoomForASignalHandler(t *testing.T) {
 	const goroutines, handlerBytes = 32, 64 << 10
 	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // here, unlike in the library, stacks may shrink
+	runtime.GC()                                     // frees the stacks of an earlier run, which would be used again
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	reserved := make(chan struct{})
