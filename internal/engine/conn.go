@@ -146,8 +146,8 @@ func (e *Engine) review(now packet.Time, c *conn) {
 		e.govern(now, c)
 	}
 	if g := c.governor; g != nil {
+		e.unblock(g) // first, or c would always take the room that it has just made
 		e.schedule(c)
-		e.unblock(g)
 		if e.credit {
 			e.askForCredit(now, c)
 		}

@@ -16,9 +16,10 @@ import (
 type governor struct {
 	blocked table.List[conn]
 	cms.Context
-	askAt packet.Time // when to ask for credit again; 0 unless starved
-	asks  uint8
-	id    uint8
+	askAt  packet.Time // when to ask for credit again; 0 unless starved
+	asks   uint8
+	id     uint8
+	shared bool // by several conns, now or earlier
 }
 
 // governorLife is how long an unused context is kept. What it knew of the paths
@@ -57,7 +58,9 @@ func (e *Engine) govern(now packet.Time, c *conn) {
 	if !e.credit && !rudi && !c.pdc.Ordered() {
 		c.governor = e.sharedGovernor(&c.flow.Peer)
 	}
-	if c.governor == nil {
+	if c.governor != nil {
+		c.governor.shared = true
+	} else {
 		manager := e.cms
 		if rudi && e.credit {
 			manager = e.windowOnly()

@@ -180,3 +180,18 @@ func TestLargeMessagesCrossAtTheSameTime(t *testing.T) {
 	n.succeed(b, 1)
 	n.wantQuiet()
 }
+
+func TestPDCsThatShareAWindowTakeTurns(t *testing.T) {
+	const size = 1 << 20
+	n, a, b := pair(t, Options{Congestion: cms.Options{MaxWindow: 1, Jitter: -1}}) // room for one packet
+	other := b.node.NewEndpoint(core.EndpointOptions{Name: core.Name{Job: testJob, PID: 1}})
+	region := &core.Region{Bytes: make([]byte, size), Key: 1, Access: core.RemoteWritable}
+	require.Equal(t, core.OK, b.node.Regions().Register(region))
+	for _, to := range []*core.Endpoint{b.ep, other} {
+		a.post(t, core.Request{Kind: core.Write, Peer: a.node.AddPeer(b.Address(to)), Key: 1, Buffer: make([]byte, size)})
+	}
+	n.succeed(a, 1)
+	require.Greater(t, b.count(counter.RxPayloadBytes), uint64(size*3/2))
+	n.succeed(a, 1)
+	n.wantQuiet()
+}

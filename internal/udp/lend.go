@@ -36,6 +36,7 @@ type lender struct {
 	ring    []byte // the part of mapping that starts on a huge page
 	next    int    // where the next run goes
 	pipe    [2]int // open while there is a ring
+	piece   unix.Iovec
 	peer    packet.FEP
 	votes   vote[packet.FEP]
 }
@@ -91,7 +92,9 @@ func (l *lender) open() (err error) {
 func (l *lender) send(socket int, run []byte) syscall.Errno {
 	// Starting on a page keeps a run within the 16 pieces that one splice takes.
 	l.next += (len(run) + pageSize - 1) &^ (pageSize - 1)
-	piped, errno := vmsplice(l.pipe[1], run)
+	l.piece.Base = &run[0]
+	l.piece.SetLen(len(run))
+	piped, errno := vmsplice(l.pipe[1], &l.piece)
 	if errno != 0 {
 		return errno
 	}

@@ -110,10 +110,8 @@ func sendmmsg(fd int, m []message) (int, syscall.Errno) {
 	return int(n), errno
 }
 
-func vmsplice(pipe int, data []byte) (int, syscall.Errno) {
-	piece := unix.Iovec{Base: &data[0]}
-	piece.SetLen(len(data))
-	n, _, errno := syscall.RawSyscall6(unix.SYS_VMSPLICE, uintptr(pipe), uintptr(unsafe.Pointer(&piece)), 1, unix.SPLICE_F_NONBLOCK, 0, 0)
+func vmsplice(pipe int, piece *unix.Iovec) (int, syscall.Errno) {
+	n, _, errno := syscall.RawSyscall6(unix.SYS_VMSPLICE, uintptr(pipe), uintptr(unsafe.Pointer(piece)), 1, unix.SPLICE_F_NONBLOCK, 0, 0)
 	return int(n), errno
 }
 
