@@ -34,10 +34,13 @@ const (
 	settleRounds = 16
 )
 
+var oneRing = binary.NativeEndian.AppendUint64(nil, 1)
+
 type background struct {
-	chunk       int // packets to build between two readings of the clock
-	processors  int // that this process may use at once
-	bell        int // an eventfd that ends the goroutine's sleep on the link
+	chunk       int     // packets to build between two readings of the clock
+	processors  int     // that this process may use at once
+	bell        int     // an eventfd that ends the goroutine's sleep on the link
+	rings       [8]byte // the count that the goroutine reads from it
 	nudge       chan struct{}
 	done        chan struct{}
 	parkedUntil packet.Time // the end of its last sleep on the link; 0 if that was cut short
@@ -159,8 +162,7 @@ func (f *FEP) serve(files []unix.PollFd) {
 		timeout = &left
 	}
 	if _, err := unix.Ppoll(files, timeout, nil); err == nil && files[0].Revents != 0 {
-		var count [8]byte
-		_, _ = unix.Read(f.bell, count[:]) // only to silence it
+		_, _ = unix.Read(f.bell, f.rings[:]) // only to silence it
 	}
 }
 
@@ -189,9 +191,7 @@ func (f *FEP) summon() {
 func (f *FEP) unpark() {
 	if f.parkedUntil != 0 {
 		f.parkedUntil = 0
-		var one [8]byte
-		binary.NativeEndian.PutUint64(one[:], 1)
-		_, _ = unix.Write(f.bell, one[:]) // it fails only if it is ringing already
+		_, _ = unix.Write(f.bell, oneRing) // it fails only if it is ringing already
 	}
 }
 

@@ -92,7 +92,9 @@ func TestLargeMessageThroughASmallQueue(t *testing.T) {
 		a.Endpoint, err = a.FEP().NewEndpoint(uet.EndpointConfig{TransmitDepth: 16})
 		require.NoError(t, err)
 		message, region := noise(0, 64<<20), make([]byte, 64<<20)
-		key := b.expose(region, 0)
+		exposed, err := b.Register(region, uet.RegionConfig{Access: uet.RemoteWritable})
+		require.NoError(t, err)
+		key := exposed.Key()
 		ops := []uet.Op{{Kind: uet.Write, Peer: a.peer, Key: key, Buffer: message}}
 		for range 31 {
 			ops = append(ops, uet.Op{Kind: uet.Write, Peer: a.peer, Key: key, Buffer: message[:1]})
@@ -102,6 +104,7 @@ func TestLargeMessageThroughASmallQueue(t *testing.T) {
 		require.Equal(t, 16, accepted)
 		a.finish(16)
 		a.run(ops[16:]...)
+		require.EqualValues(t, len(ops), exposed.Count())
 		requireSame(t, message, region)
 	})
 }

@@ -99,7 +99,7 @@ func (c *conn) say(word []byte) {
 
 // hear reads a socket that has something to say.
 func (c *conn) hear() {
-	var word [1]byte
+	word := &c.t.word
 	switch n, err := unix.Read(c.socket, word[:]); {
 	case errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR):
 	case n > 0:

@@ -43,6 +43,7 @@ type Transport struct {
 
 	conns   []*conn
 	shunned map[uint16]packet.Time // by port: when to try again
+	word    [1]byte                // as read from a socket
 	tendAt  packet.Time
 	armed   bool // the last Arm still holds
 }
