@@ -82,7 +82,8 @@ func (w *world) playForged(script []byte) {
 	w.after(2*w.span, w.receiveEverything)
 	w.runFor(3 * time.Second)
 
-	w.receiving, w.network.Loss = false, 1
+	// The forger goes too, since what it sends is a sign of life.
+	w.receiving, w.network.Loss, w.network.watch = false, 1, nil
 	for _, h := range w.hosts {
 		h.process.close()
 		h.process.backlog, h.busy = [2][]*operation{}, true
