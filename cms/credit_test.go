@@ -54,8 +54,10 @@ func TestPacerSharesTheLinkMaxMinFairly(t *testing.T) {
 		m.OnDemand(0, &accounts[i], target, mtu, packet.Whole, false)
 	}
 	for now := at(0); now < at(time.Millisecond); now = m.GrantDeadline() {
-		require.NotNil(t, m.NextGrant(now))
+		granted := m.NextGrant(now)
+		require.NotNil(t, granted)
 		require.Nil(t, m.NextGrant(now))
+		m.OnDemand(now, granted, uint32(granted.target), mtu, packet.Whole, false)
 	}
 	const each = (0.99*12.5e6/creditUnit - 1000) / 2
 	assert.InEpsilon(t, each, accounts[0].Credit(), 0.005)
@@ -68,6 +70,18 @@ func TestPacerSharesTheLinkMaxMinFairly(t *testing.T) {
 		require.Same(t, &accounts[2], m.NextGrant(m.GrantDeadline()))
 	}
 	assert.InDelta(t, 225000, (accounts[2].Credit()-1000)*creditUnit, grantPackets*mtu, "unasked credit stops at a window")
+}
+
+func TestSilentSenderIsGrantedOnlyAFewWindows(t *testing.T) {
+	m, _ := newContext(Options{Algorithm: RCCC})
+	a, most := new(Account), silentWindows*m.Options().MaxWindow
+	for words := 1; words <= 2; words++ {
+		m.OnDemand(0, a, 1<<22, 0, packet.Whole, false)
+		for m.GrantDeadline() != packet.Never {
+			m.NextGrant(m.GrantDeadline())
+		}
+		assert.InDelta(t, words*most, a.Credit()*creditUnit, 2*grantPackets*float64(mtu))
+	}
 }
 
 func TestCreditRequestIsAlwaysAnswered(t *testing.T) {

@@ -9,6 +9,9 @@ import (
 const (
 	grantPackets = 4    // full packets of credit per turn
 	linkShare    = 0.99 // of the link's rate is granted; control packets need the rest
+	// silentWindows of credit go to a sender that says nothing, and then no more
+	// until it does. One wrong target could otherwise draw 2 GB of grants.
+	silentWindows = 4
 )
 
 // An Account is the receiver's side of RCCC for one sender's context. The zero
@@ -19,6 +22,7 @@ type Account struct {
 	Owner uint32
 
 	target, granted tally
+	heardAt         tally // granted, when the sender last said something
 	loan            loan
 	queue           *accountQueue
 	previous, next  *Account
@@ -47,6 +51,7 @@ func (m *Manager) OnDemand(now packet.Time, a *Account, target uint32, bytes int
 	} else if !m.nscc && m.opts.Oversubscription > 1 && bytes > 0 {
 		p.rate.observe(m, now, trim, marked)
 	}
+	a.heardAt = a.granted
 	if advance := tally(target).sub(a.target); advance > 0 {
 		a.target = a.target.add(advance)
 	}
@@ -77,9 +82,11 @@ func (m *Manager) NextGrant(now packet.Time) *Account {
 	}
 	a.granted = a.granted.add(units)
 	a.leaveQueue()
-	if ahead := a.granted.sub(a.target); ahead < 0 {
+	switch ahead := a.granted.sub(a.target); {
+	case a.granted.sub(a.heardAt)*creditUnit >= silentWindows*m.opts.MaxWindow:
+	case ahead < 0:
 		p.active.push(a)
-	} else if !m.host && ahead*creditUnit < m.opts.MaxWindow {
+	case !m.host && ahead*creditUnit < m.opts.MaxWindow:
 		p.idle.push(a)
 	}
 	m.charge(now, a, units*creditUnit)
